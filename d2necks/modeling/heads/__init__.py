@@ -1,0 +1,1 @@
+"""Detection heads, with the recipe of MMDetection."""

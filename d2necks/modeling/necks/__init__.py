@@ -1,0 +1,1 @@
+"""Necks other than MSBA and BFT, which are projects of their own."""
