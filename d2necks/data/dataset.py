@@ -1,0 +1,108 @@
+"""The in-memory data set that every reader produces."""
+
+import hashlib
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from d2necks.errors import UserError
+
+OBJECT = np.dtype([("box", np.float64, 4), ("label", np.int64), ("crowd", np.bool_), ("area", np.float64)])
+"""`box` is x, y, width, height in pixels. `label` indexes the data set's classes."""
+
+HELD_OUT_SHARE = 0.2
+
+
+class LabelledImage(NamedTuple):
+    file: str
+    id: int
+    height: int
+    width: int
+    objects: np.ndarray
+
+
+@dataclass(frozen=True)
+class Split:
+    """Images and their objects, in a few flat arrays, which forked loader workers share without copying."""
+
+    files: np.ndarray
+    ids: np.ndarray
+    sizes: np.ndarray
+    """(N, 2): height and width."""
+    starts: np.ndarray
+    """(N + 1,): image `i` has `objects[starts[i] : starts[i + 1]]`."""
+    objects: np.ndarray
+
+    @classmethod
+    def of(cls, images: Sequence[LabelledImage]) -> Self:
+        return cls(
+            files=np.array([image.file for image in images], dtype=str),
+            ids=np.array([image.id for image in images], dtype=np.int64),
+            sizes=np.array([(image.height, image.width) for image in images], dtype=np.int64).reshape(-1, 2),
+            starts=np.cumsum([0, *(len(image.objects) for image in images)]),
+            objects=np.concatenate([np.empty(0, OBJECT), *(image.objects for image in images)], dtype=OBJECT),
+        )
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def __getitem__(self, index: int) -> LabelledImage:
+        height, width = self.sizes[index].tolist()
+        objects = self.objects[self.starts[index] : self.starts[index + 1]]
+        return LabelledImage(str(self.files[index]), int(self.ids[index]), height, width, objects)
+
+    @property
+    def owners(self) -> np.ndarray:
+        """The index of each object's image."""
+        return np.repeat(np.arange(len(self)), np.diff(self.starts))
+
+    def subset(self, keep: np.ndarray) -> Self:
+        """The images where `keep` (N,) is true."""
+        starts = np.concatenate([[0], np.diff(self.starts)[keep].cumsum()])
+        return type(self)(
+            self.files[keep], self.ids[keep], self.sizes[keep], starts, self.objects[keep[self.owners]]
+        )
+
+
+def trainable(objects: np.ndarray) -> np.ndarray:
+    """Which objects are trained on: not crowds, and at least a pixel on each side."""
+    return ~objects["crowd"] & (objects["box"][:, 2:] >= 1).all(1) & (objects["area"] > 0)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """A train and a val split with one list of classes."""
+
+    format: str
+    classes: list[str]
+    category_ids: list[int]
+    """Each class's id in the label files."""
+    train: Split
+    val: Split
+    held_out: bool = False
+    """The folder has no val split, so `val` was taken from its images."""
+
+    @classmethod
+    def of(
+        cls, format: str, classes: list[str], category_ids: list[int], train: Split, val: Split | None
+    ) -> Self:
+        """With no `val`, hold out some of `train`, chosen by file name so that it is the same each time."""
+        if val is not None:
+            return cls(format, classes, category_ids, train, val)
+        if len(train) < 2:
+            raise UserError(f"the data has no val split, and too few images ({len(train)}) to hold one out.")
+        order = np.argsort(
+            [zlib.crc32(bytes(PurePath(PurePath(file).name))) for file in train.files], kind="stable"
+        )
+        held = np.isin(np.arange(len(train)), order[: max(1, round(HELD_OUT_SHARE * len(train)))])
+        return cls(format, classes, category_ids, train.subset(~held), train.subset(held), held_out=True)
+
+    def digest(self) -> str:
+        """Of the classes and the train split's file names, sizes and labels, but not of its place."""
+        names = [self.classes, [PurePath(file).name for file in self.train.files.tolist()]]
+        arrays = (self.train.sizes, self.train.starts, self.train.objects)
+        return hashlib.sha256(ascii(names).encode() + b"".join(a.tobytes() for a in arrays)).hexdigest()

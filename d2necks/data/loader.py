@@ -1,0 +1,126 @@
+"""Data loaders.
+
+A training batch depends only on the seed and the step: not on the number of ranks or workers, nor on
+where the run was resumed.
+"""
+
+import math
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import cv2
+import numpy as np
+from detectron2.data import transforms as T
+from torch.utils import data
+
+from d2necks.data.augmentations import Resize
+from d2necks.data.dataset import Split, trainable
+from d2necks.data.mapper import inference_input, read_labelled, training_input
+from d2necks.errors import UserError
+
+Batch = list[dict[str, Any]]
+Draw = tuple[int, int]
+"""An image's index, and the seed of its augmentation."""
+
+
+def without_backgrounds(split: Split) -> Split:
+    """COCO's protocol in MMDetection: only images with an object to train on, and no side under 32."""
+    has_object = np.isin(np.arange(len(split)), split.owners[trainable(split.objects)])
+    return split.subset(has_object & (split.sizes.min(1) >= 32))
+
+
+def steps_per_epoch(images: int, batch_size: int) -> int:
+    return math.ceil(images / batch_size)
+
+
+def epoch_batches(split: Split, batch_size: int, seed: int, epoch: int) -> np.ndarray:
+    """(steps, batch_size, 2) draws. Wide and tall images are batched apart, which saves padding."""
+    random = np.random.default_rng([seed, epoch])
+    steps = steps_per_epoch(len(split), batch_size)
+    order = np.resize(random.permutation(len(split)), steps * batch_size)
+    order = order[np.argsort(split.sizes[order, 0] > split.sizes[order, 1], kind="stable")]
+    draws = np.stack([order, random.integers(2**32, size=len(order))], 1)
+    return random.permutation(draws.reshape(steps, batch_size, 2))
+
+
+def train_batches(
+    split: Split,
+    augmentations: Sequence[T.Augmentation],
+    batch_size: int,
+    steps: range,
+    seed: int,
+    shard: slice,
+    workers: int,
+) -> Iterator[Batch]:
+    """For each step, the `shard` of its batch."""
+
+    def draws() -> Iterator[list[Draw]]:
+        period = steps_per_epoch(len(split), batch_size)
+        for step in steps:
+            epoch, index = divmod(step, period)
+            if index == 0 or step == steps.start:
+                batches = epoch_batches(split, batch_size, seed, epoch)
+            yield batches[index, shard].tolist()
+
+    return _load(partial(_train_batch, split, augmentations), draws(), workers)
+
+
+def val_batches(split: Split, indices: Iterable[int], resize: Resize, workers: int) -> Iterator[Batch]:
+    """One image at a time, so that no image is padded for another."""
+    return _load(partial(_val_batch, split, resize), indices, workers)
+
+
+def _train_batch(split: Split, augmentations: Sequence[T.Augmentation], draws: list[Draw]) -> Batch:
+    batch = []
+    for index, seed in draws:
+        np.random.seed(seed)
+        batch.append(training_input(split[index], augmentations))
+    return batch
+
+
+def _val_batch(split: Split, resize: Resize, index: int) -> Batch:
+    return [inference_input(read_labelled(split[index]), resize)]
+
+
+class _Jobs(data.Dataset):
+    """Returns a `UserError` instead of raising it, because the loader would wrap it in a traceback."""
+
+    def __init__(self, make: Callable[[Any], Batch]) -> None:
+        self.make = make
+
+    def __getitem__(self, job: Any) -> Batch | UserError:
+        try:
+            return self.make(job)
+        except UserError as error:
+            return error
+
+
+def _start_worker(_: int) -> None:
+    cv2.setNumThreads(0)
+    # Ctrl-C goes to the whole process group, and must not kill a worker before the run is saved.
+    if os.name == "posix":
+        os.setpgrp()
+
+
+def _unchanged(batch: Any) -> Any:
+    return batch
+
+
+def _load(make: Callable[[Any], Batch], jobs: Iterable[Any], workers: int) -> Iterator[Batch]:
+    loader = data.DataLoader(
+        _Jobs(make),
+        batch_size=None,
+        sampler=jobs,
+        num_workers=workers,
+        collate_fn=_unchanged,
+        worker_init_fn=_start_worker,
+        # In a spawned rank the default is to spawn, which would copy the data set into every worker.
+        multiprocessing_context="fork" if workers and sys.platform == "linux" else None,
+    )
+    for batch in loader:
+        if isinstance(batch, UserError):
+            raise batch
+        yield batch
