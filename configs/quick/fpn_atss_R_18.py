@@ -1,0 +1,39 @@
+"""A recipe for a few hundred images on a CPU. Give it `data.root`."""
+
+from detectron2.config import LazyCall as L
+from detectron2.data import transforms as T
+from torch.optim import AdamW
+
+from d2necks.data.augmentations import RandomWindow, RandomZoom
+
+from ..common.models.atss import model
+from ..common.schedule_1x import schedule, train
+
+model.backbone.bottom_up.update(depth=18, norm="BN", freeze_at=1)
+model.backbone.necks[0].update(in_channels=[128, 256, 512], out_channels=64)
+model.head.update(convs=2, anchor_scale=5.0)
+model.max_detections = None
+
+# Small windows of images at about the test scale: small objects stay visible, and steps stay cheap.
+data = dict(
+    root="",
+    augmentations=[
+        L(RandomZoom)(long=512, low=0.6, high=1.3),
+        L(RandomWindow)(size=288),
+        L(T.RandomFlip)(prob=0.5),
+    ],
+    test_size=[512, 512],
+)
+
+train.update(epochs=30, batch_size=8, init_checkpoint="timm/resnet18.a1_in1k")
+optimizer = L(AdamW)(lr=None, weight_decay=0.05)
+schedule.update(
+    base_lr=2e-3,
+    base_batch_size=8,
+    batch_exponent=0.5,
+    warmup_steps=100,
+    decay="cosine",
+    backbone_lr_factor=0.5,
+    decay_vectors=False,
+    clip_norm=10.0,
+)

@@ -1,0 +1,37 @@
+"""The `d2necks` command. Each subcommand imports torch only when it runs, so that help is instant."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from d2necks.cli import demo, predict, train
+from d2necks.errors import Stopped, UserError
+
+COMMANDS = {"train": train, "predict": predict, "demo": demo}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="d2necks", description="Train and run detectors with MSBA and BFT.")
+    subparsers = parser.add_subparsers(dest="command", required=True)
+    for name, module in COMMANDS.items():
+        module.add_arguments(subparsers.add_parser(name, help=module.__doc__, description=module.__doc__))
+    argv = sys.argv[1:] if argv is None else argv
+    name = parser.parse_args(argv[:1]).command if not argv or argv[0] not in COMMANDS else argv[0]
+    # So that flags may come after the overrides or the inputs.
+    args = subparsers.choices[name].parse_intermixed_args(argv[1:])
+    try:
+        return COMMANDS[name].run(args)
+    except UserError as error:
+        print("error:", " ".join(line.strip() for line in str(error).splitlines()), file=sys.stderr)
+        return 1
+    except ModuleNotFoundError as error:
+        if error.name != "detectron2":
+            raise
+        print(
+            "error: Detectron2 is not installed. Run `make env`, or build your own: see the README.",
+            file=sys.stderr,
+        )
+        return 1
+    except (Stopped, KeyboardInterrupt) as stop:
+        print(str(stop) or "Stopped.", file=sys.stderr)
+        return 130

@@ -1,0 +1,43 @@
+"""Detect objects in images, and draw them."""
+
+import argparse
+from pathlib import Path
+
+from d2necks.errors import UserError
+
+THRESHOLD = 0.3
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", type=Path, metavar="MODEL", help="a run folder or a checkpoint")
+    parser.add_argument("inputs", type=Path, nargs="+", metavar="INPUT", help="images, or folders of them")
+    parser.add_argument(
+        "--output", type=Path, required=True, metavar="DIR", help="for predictions.json and the pictures"
+    )
+    parser.add_argument(
+        "--threshold",
+        type=float,
+        default=THRESHOLD,
+        help="the lowest score that is drawn (default: %(default)s)",
+    )
+    parser.add_argument("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
+    parser.add_argument("--precision", default="auto", help="auto, fp32, bf16 or fp16")
+    parser.add_argument(
+        "--trust",
+        action="append",
+        default=[],
+        metavar="PACKAGE",
+        help="your own package, which the model uses",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    if not 0 <= args.threshold <= 1:
+        raise UserError(f"--threshold is a score from 0 to 1, but is {args.threshold}.")
+    from d2necks.engine.hardware import keep_freed_memory
+    from d2necks.engine.predict_files import predict_files
+    from d2necks.engine.predictor import Predictor
+
+    keep_freed_memory()
+    predictor = Predictor(args.model, args.device, args.precision, args.trust)
+    return 1 if predict_files(predictor, args.inputs, args.output, args.threshold) else 0

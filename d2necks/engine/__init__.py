@@ -1,0 +1,1 @@
+"""Training, evaluating and predicting. `train.py` holds a whole run, from top to bottom."""

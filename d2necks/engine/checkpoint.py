@@ -1,0 +1,87 @@
+"""The checkpoint file: tensors and plain values only, so that it loads with `weights_only=True`."""
+
+import warnings
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from safetensors.torch import load_file
+from torch import Tensor
+
+from d2necks.engine.config import Config
+from d2necks.errors import UserError
+from d2necks.output import replacing
+
+FORMAT_VERSION = 1
+POINTER = "last_checkpoint"
+FINAL = "model_final.pth"
+
+
+def read_tensors(file: Path) -> dict[str, Any]:
+    """A `.safetensors` file or one from `torch.save`. Nothing in it is run."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            safe = file.suffix == ".safetensors"
+            content = load_file(file) if safe else torch.load(file, map_location="cpu", weights_only=True)
+    except Exception as error:  # Unpickling a foreign file can raise anything.
+        cause = (
+            getattr(error, "strerror", None) or "it is damaged, or holds more than tensors and plain values"
+        )
+        raise UserError(f"cannot read the weights in {file}: {cause}.") from error
+    if not isinstance(content, dict):
+        raise UserError(f"{file} holds no named weights.")
+    return content
+
+
+def latest_checkpoint(folder: Path) -> Path | None:
+    """By name rather than by the pointer, which a run may have been killed before moving."""
+    if (folder / FINAL).is_file():
+        return folder / FINAL
+    return max(periodic_checkpoints(folder), default=None)
+
+
+def periodic_checkpoints(folder: Path) -> list[Path]:
+    return sorted(folder.glob(f"model_{'[0-9]' * 7}.pth"))
+
+
+def find_checkpoint(model: str | Path) -> Path:
+    """A file, or a run folder's latest checkpoint."""
+    path = Path(model).expanduser()
+    if not path.exists():
+        raise UserError(f"there is no checkpoint or run folder {path}.")
+    file = latest_checkpoint(path) if path.is_dir() else path
+    if file is None:
+        raise UserError(f"the folder {path} holds no checkpoint.")
+    return file
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """The file is a dict of these fields and `format_version`."""
+
+    model: dict[str, Tensor]
+    config: Config
+    class_names: list[str]
+    category_ids: list[int]
+    steps_done: int
+    data_digest: str
+    trainer: dict[str, Any]
+    """What resuming needs. It is empty once the run has finished."""
+
+    @classmethod
+    def of(cls, content: dict[str, Any], file: Path) -> Self:
+        version = content.get("format_version")
+        if isinstance(version, int) and version > FORMAT_VERSION:
+            raise UserError(f"{file} has format version {version}, from a later d2necks. Upgrade to read it.")
+        if version != FORMAT_VERSION or any(field.name not in content for field in fields(cls)):
+            raise UserError(f"{file} is not a d2necks checkpoint: it lacks the config and the class names.")
+        return cls(**{field.name: content[field.name] for field in fields(cls)})
+
+    @classmethod
+    def read(cls, file: Path) -> Self:
+        return cls.of(read_tensors(file), file)
+
+    def write(self, file: Path) -> None:
+        with replacing(file) as stream:
+            torch.save({"format_version": FORMAT_VERSION, **vars(self)}, stream)

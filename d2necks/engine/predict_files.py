@@ -1,0 +1,117 @@
+"""Predicting on files and folders, into a folder of results."""
+
+import json
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from detectron2.structures import Instances
+from tqdm import tqdm
+
+from d2necks.data.images import list_images, read_image
+from d2necks.engine.predictor import Predictor
+from d2necks.errors import UserError
+from d2necks.evaluation.coco_ap import as_rows
+from d2necks.evaluation.drawing import draw
+from d2necks.output import make_folder, replacing
+
+RESULTS = "predictions.json"
+
+
+def find_images(inputs: Sequence[Path], output: Path) -> dict[Path, Path]:
+    """Each image, under its path from the folder that all the inputs share."""
+    files, folders = [], []
+    for given in inputs:
+        path = Path(os.path.abspath(given.expanduser()))  # noqa: PTH100 (a link keeps its own name)
+        if not path.exists():
+            raise UserError(f"there is no image or folder {given}.")
+        # The output may be inside an input folder, and hold an earlier call's pictures.
+        found = [f for f in list_images(path) if not f.is_relative_to(output)] if path.is_dir() else [path]
+        if path.is_relative_to(output):
+            raise UserError(f"the input {given} is in the output folder. Choose another --output.")
+        if not found:
+            raise UserError(f"the folder {given} holds no images.")
+        files += found
+        folders.append(path if path.is_dir() else path.parent)
+    shared = os.path.commonpath(folders)
+    return {file.relative_to(shared): file for file in files}
+
+
+def _image_ids(names: Sequence[Path]) -> list[int]:
+    """COCO's file names are its ids. Other images are numbered from 1."""
+    numbers = [int(name.stem) for name in names if name.stem.isdecimal() and len(name.stem) < 16]
+    return numbers if len(set(numbers)) == len(names) else list(range(1, len(names) + 1))
+
+
+def _picture_names(names: Sequence[Path]) -> list[Path]:
+    """A JPEG or PNG keeps its name. Any other gains '.jpg', as often as it takes to be unique."""
+    taken = {name for name in names if name.suffix.lower() in (".jpg", ".jpeg", ".png")}
+    kept, pictures = taken.copy(), []
+    for name in names:
+        if name not in kept:
+            while (name := name.with_name(f"{name.name}.jpg")) in taken:
+                pass
+            taken.add(name)
+        pictures.append(name)
+    return pictures
+
+
+def _records(found: Instances, image_id: int, name: Path, predictor: Predictor) -> list[dict[str, Any]]:
+    return [
+        {
+            "image_id": image_id,
+            "file_name": name.as_posix(),
+            "category_id": predictor.category_ids[int(label)],
+            "category_name": predictor.class_names[int(label)],
+            "bbox": box,
+            "score": score,
+        }
+        for *box, score, label in as_rows(found).tolist()
+    ]
+
+
+def predict_files(predictor: Predictor, inputs: Sequence[Path], output: Path, threshold: float) -> int:
+    """Write `predictions.json`, and pictures of the detections from `threshold` up.
+
+    An unreadable image is named and skipped. Returns how many were.
+    """
+    folder = Path(os.path.abspath(output.expanduser()))  # noqa: PTH100
+    images = find_images(inputs, folder)
+    names = list(images)
+    pictures = [folder / name for name in _picture_names(names)]
+    # Without the results beside it, a file in a picture's place is someone's photo.
+    ours = (folder / RESULTS).exists()
+    for picture, file in zip(pictures, images.values(), strict=True):
+        if picture.exists() and (not ours or picture.samefile(file)):
+            raise UserError(f"{picture} would be overwritten. Choose another --output.")
+    make_folder(folder)
+
+    records, skipped = [], 0
+    try:
+        jobs = zip(names, _image_ids(names), pictures, strict=True)
+        for name, image_id, picture in tqdm(jobs, total=len(names), unit="image", disable=None):
+            try:
+                image = read_image(images[name])
+            except UserError as error:
+                tqdm.write(f"error: {error} It is skipped.", file=sys.stderr)
+                skipped += 1
+                continue
+            found = predictor(image)
+            records += _records(found, image_id, name, predictor)
+            make_folder(picture.parent)
+            drawn = draw(image, found[found.scores >= threshold], predictor.class_names)
+            with replacing(picture) as stream:
+                drawn.save(
+                    stream,
+                    "PNG" if picture.suffix.lower() == ".png" else "JPEG",
+                    quality=90,
+                    compress_level=1,
+                )
+    finally:
+        if records or not ours or skipped < len(names):
+            with replacing(folder / RESULTS) as stream:
+                stream.write(json.dumps(records).encode())
+    print(f"Wrote {len(records)} detections in {len(names) - skipped} image(s) to {output / RESULTS}")
+    return skipped

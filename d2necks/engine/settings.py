@@ -1,0 +1,84 @@
+"""The keys under `data`, `train` and `schedule`, with types and defaults: see docs/configs.md."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from d2necks.errors import UserError
+
+
+def _at_least(minimum: float, section: str, settings: object, *names: str) -> None:
+    for name in names:
+        value = getattr(settings, name)
+        if value is not None and not value >= minimum:
+            raise UserError(f"{section}.{name} must be at least {minimum}, but is {value}.")
+
+
+@dataclass
+class DataSettings:
+    root: str = ""
+    train_json: str = ""
+    val_json: str = ""
+    train_images: str = ""
+    val_images: str = ""
+    num_classes: int | None = None
+    backgrounds: bool = True
+    augmentations: list[Any] = field(default_factory=list)
+    test_size: list[int] = field(default_factory=lambda: [800, 1333])
+    workers: int | None = None
+
+    def __post_init__(self) -> None:
+        _at_least(0, "data", self, "workers")
+        if len(self.test_size) != 2 or min(self.test_size) < 32:
+            raise UserError(
+                f"data.test_size must be [short, long], each 32 or more, but is {self.test_size}."
+            )
+
+
+@dataclass
+class TrainSettings:
+    epochs: float = 12
+    max_iter: int | None = None
+    batch_size: int = 16
+    accumulate: int = 1
+    output_dir: str = ""
+    init_checkpoint: str = ""
+    from_scratch: bool = False
+    checkpoint_period: int | None = None
+    keep_checkpoints: int = 3
+    eval_period: int | None = None
+    log_period: int = 20
+    seed: int = 0
+    precision: str = "auto"
+
+    def __post_init__(self) -> None:
+        _at_least(1, "train", self, "max_iter", "batch_size", "accumulate", "keep_checkpoints", "log_period")
+        _at_least(0, "train", self, "checkpoint_period", "eval_period", "seed")
+        if not 0 < self.epochs < float("inf"):
+            raise UserError(f"train.epochs must be a number above 0, but is {self.epochs}.")
+
+
+@dataclass
+class ScheduleSettings:
+    base_lr: float = 0.02
+    base_batch_size: int = 16
+    batch_exponent: float = 1.0
+    warmup_steps: int = 500
+    warmup_share: float = 0.25
+    warmup_factor: float = 0.001
+    decay: str = "steps"
+    drops: list[float] = field(default_factory=lambda: [8 / 12, 11 / 12])
+    backbone_lr_factor: float = 1.0
+    decay_vectors: bool = True
+    clip_norm: float | None = None
+
+    def __post_init__(self) -> None:
+        _at_least(0, "schedule", self, "base_lr", "warmup_steps", "warmup_share", "warmup_factor")
+        _at_least(0, "schedule", self, "backbone_lr_factor", "clip_norm")
+        _at_least(1, "schedule", self, "base_batch_size")
+        if self.decay not in ("steps", "cosine"):
+            raise UserError(f"schedule.decay must be 'steps' or 'cosine', but is {self.decay!r}.")
+        if not all(0 < drop <= 1 for drop in self.drops):
+            raise UserError(f"schedule.drops are shares of the run, from 0 to 1, but are {self.drops}.")
+
+
+SECTIONS: dict[str, type] = {"data": DataSettings, "train": TrainSettings, "schedule": ScheduleSettings}

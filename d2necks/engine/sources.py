@@ -1,0 +1,85 @@
+"""Which config, folder and checkpoint a command line means."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from d2necks.engine.checkpoint import Checkpoint, find_checkpoint, latest_checkpoint
+from d2necks.engine.config import DEFAULT_CONFIG, Config, config_name, find_config, load_config, resolve
+from d2necks.engine.overrides import apply_overrides, parse_text
+from d2necks.engine.run_folder import RunFolder
+from d2necks.engine.targets import vet_targets
+from d2necks.errors import UserError
+
+OUTPUT = Path("output")
+
+
+@dataclass(frozen=True)
+class Sources:
+    config: Config
+    """With the overrides applied, and not yet resolved."""
+    folder: RunFolder
+    checkpoint: Path | None
+    """To resume from, or to evaluate."""
+
+
+def _from_file(config_file: str | None, overrides: dict[str, str]) -> tuple[Config, RunFolder]:
+    file = find_config(config_file or DEFAULT_CONFIG)
+    config = load_config(file)
+    apply_overrides(config, overrides)
+    chosen = resolve(config)["train"]["output_dir"]
+    return config, RunFolder(Path(chosen).expanduser() if chosen else OUTPUT / config_name(file))
+
+
+def _from_store(config: Config, source: Path, overrides: dict[str, str]) -> Config:
+    config = resolve(config)
+    vet_targets(config, source)
+    apply_overrides(config, overrides)
+    return config
+
+
+def _given_path(overrides: dict[str, str], key: str) -> Path | None:
+    text = parse_text(overrides.get(key, ""))
+    return Path(text).expanduser() if text else None
+
+
+def for_training(config_file: str | None, overrides: dict[str, str], resume: bool) -> Sources:
+    """A run that is resumed with no config file goes on with the one in its folder."""
+    given = _given_path(overrides, "train.output_dir")
+    if resume and not config_file and given and (folder := RunFolder(given)).config.is_file():
+        config = _from_store(load_config(folder.config), folder.config, overrides)
+    else:
+        config, folder = _from_file(config_file, overrides)
+    checkpoint = latest_checkpoint(folder.path) if resume else None
+    if folder.used and not resume:
+        raise UserError(
+            f"{folder.path} already holds a run. Add --resume to go on with it, "
+            "or set another train.output_dir."
+        )
+    if checkpoint is None and folder.config.exists():
+        load_config(folder.config)  # It is about to be replaced, so it must be a run's.
+    return Sources(config, folder, checkpoint)
+
+
+def for_evaluation(config_file: str | None, overrides: dict[str, str]) -> Sources:
+    """The weights are `train.init_checkpoint` if the command gives it, and otherwise the run's latest.
+
+    With no config file, the model is the one that they were trained as.
+    """
+    weights, given = (_given_path(overrides, f"train.{key}") for key in ("init_checkpoint", "output_dir"))
+    if not config_file and (model := weights or given):
+        checkpoint = find_checkpoint(model)
+        config = _from_store(Checkpoint.read(checkpoint).config, checkpoint, overrides)
+        folder = RunFolder(given or OUTPUT)
+    else:
+        config, folder = _from_file(config_file, overrides)
+        in_config = resolve(config)["train"]["init_checkpoint"]
+        model = (
+            weights or latest_checkpoint(folder.path) or (in_config if Path(in_config).is_file() else None)
+        )
+        if model is None:
+            raise UserError(
+                f"there is nothing to evaluate: {folder.path} holds no checkpoint. "
+                "Set train.output_dir to a run, or train.init_checkpoint to a checkpoint."
+            )
+        checkpoint = find_checkpoint(model)
+    return Sources(config, folder if given and not folder.used else folder.for_evaluation(), checkpoint)

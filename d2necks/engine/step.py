@@ -1,0 +1,83 @@
+"""One training step: forward, backward and update, on every rank."""
+
+import math
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from detectron2.utils import comm
+from torch import distributed, nn, optim
+from torch.nn.parallel import DistributedDataParallel
+
+from d2necks.data.loader import Batch
+from d2necks.engine.hardware import Hardware
+from d2necks.errors import UserError
+
+
+class Stepper:
+    """Takes this rank's share of a batch in `accumulate` parts.
+
+    It raises `FloatingPointError`, on all ranks and before the update, if the step is not finite.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        optimizer: optim.Optimizer,
+        hardware: Hardware,
+        accumulate: int = 1,
+        clip_norm: float | None = None,
+    ) -> None:
+        self.parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        if comm.get_world_size() > 1:
+            on_cpu = hardware.device.type == "cpu"
+            if on_cpu and any(isinstance(module, nn.SyncBatchNorm) for module in model.modules()):
+                raise UserError("SyncBN needs GPUs. With several CPU processes, use 'BN' or 'GN'.")
+            model = DistributedDataParallel(
+                model, None if on_cpu else [hardware.device], broadcast_buffers=False
+            )
+        self.model = model
+        self.optimizer = optimizer
+        self.hardware = hardware
+        self.accumulate = accumulate
+        self.clip_norm = clip_norm
+        self.scaler = torch.amp.GradScaler(hardware.device.type, enabled=hardware.dtype == torch.float16)
+
+    def __call__(self, batch: Batch) -> dict[str, float]:
+        """The losses, averaged over the ranks, and the gradient's norm."""
+        self.optimizer.zero_grad()
+        size = len(batch) // self.accumulate
+        parts = []
+        for start in range(0, len(batch), size):
+            waits = isinstance(self.model, DistributedDataParallel) and start + size < len(batch)
+            with self.model.no_sync() if waits else nullcontext():  # type: ignore[operator]
+                with self.hardware.autocast():
+                    losses = self.model(batch[start : start + size])
+                parts.append(torch.stack(list(losses.values())) / self.accumulate)
+                self.scaler.scale(parts[-1].sum()).backward()
+
+        means = torch.stack(parts).detach().sum(0) / comm.get_world_size()
+        if comm.get_world_size() > 1:
+            distributed.all_reduce(means)
+        self.scaler.unscale_(self.optimizer)
+        norm = nn.utils.get_total_norm([p.grad for p in self.parameters if p.grad is not None])
+        metrics = dict(zip([*losses, "grad_norm"], torch.cat([means, norm[None]]).tolist(), strict=True))
+        metrics["total_loss"] = sum(metrics[name] for name in losses)
+        if self.scaler.is_enabled() and not math.isfinite(metrics["grad_norm"]):
+            del metrics["grad_norm"]  # The scaler skips this update, and lowers its scale.
+        if wrong := [name for name, value in metrics.items() if not math.isfinite(value)]:
+            raise FloatingPointError(f"{wrong[0]} is {metrics[wrong[0]]}")
+
+        if self.clip_norm and metrics.get("grad_norm", 0) > self.clip_norm:
+            nn.utils.clip_grads_with_norm_(self.parameters, self.clip_norm, norm)
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        return metrics
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"optimizer": self.optimizer.state_dict(), "scaler": self.scaler.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.optimizer.load_state_dict(state["optimizer"])
+        if state["scaler"]:
+            self.scaler.load_state_dict(state["scaler"])

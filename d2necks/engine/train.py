@@ -1,0 +1,168 @@
+"""A whole run, as each rank does it."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import torch
+from detectron2.utils import comm
+
+from d2necks.data.augmentations import Resize
+from d2necks.data.loader import Batch, train_batches
+from d2necks.engine.checkpoint import Checkpoint
+from d2necks.engine.evaluate import evaluate
+from d2necks.engine.hardware import Hardware, keep_freed_memory
+from d2necks.engine.launch import Cluster, launch
+from d2necks.engine.noise import silence_known_noise
+from d2necks.engine.plan import Plan, plan_evaluation, plan_training
+from d2necks.engine.reporting import Reporter, describe
+from d2necks.engine.schedule import build_optimizer
+from d2necks.engine.step import Stepper
+from d2necks.engine.stopping import StopRequest
+from d2necks.engine.targets import build
+from d2necks.engine.weights import initialise, load_exactly
+from d2necks.errors import Stopped, UserError, some
+from d2necks.modeling import Detector
+
+
+def run(
+    config_file: str | None,
+    overrides: list[str],
+    cluster: Cluster | None = None,
+    resume: bool = False,
+    eval_only: bool = False,
+) -> None:
+    """What `train_net.py` does. Nothing is written until the config, data and weights have been checked."""
+    silence_known_noise()
+    cluster = cluster or Cluster()
+    if eval_only:
+        launch(partial(_evaluate_only, plan_evaluation(config_file, overrides, cluster)), cluster)
+    else:
+        launch(partial(_train, plan_training(config_file, overrides, cluster, resume)), cluster)
+
+
+def _train(plan: Plan) -> None:
+    settings, schedule, steps = plan.train, plan.schedule, plan.steps
+    hardware, model, checkpoint, weights = _set_up(plan)
+    optimizer = build_optimizer(plan.config, model)
+    start = checkpoint.steps_done if checkpoint else 0
+    if len(set(comm.all_gather(start))) > 1:
+        raise UserError(
+            f"the machines see different checkpoints in {plan.folder.path}. Put it on a shared disk."
+        )
+    stepper = Stepper(model, optimizer, hardware, settings.accumulate, schedule.settings.clip_norm)
+    if checkpoint and checkpoint.trainer:
+        stepper.load_state_dict(checkpoint.trainer)
+    del checkpoint
+    batches = _batches(plan, range(start, steps), hardware)
+    save_period, eval_period = plan.period(settings.checkpoint_period), plan.period(settings.eval_period)
+
+    with StopRequest(hardware.device) as stop, Reporter(plan, start, steps) as reporter:
+        reporter.say(describe(plan, hardware, weights, training=True))
+        for step, batch in enumerate(batches, start):
+            done = step + 1
+            reporter.storage.iter = step
+            # So a resumed run samples its anchors and proposals as an unbroken one would.
+            torch.manual_seed(
+                np.random.SeedSequence([settings.seed, step, comm.get_rank()]).generate_state(1)[0]
+            )
+            lr = schedule.apply(optimizer, step)
+            reporter.step(done, lr, _step(stepper, batch, done, lr))
+
+            stopping = stop.on_any_rank() and done < steps
+            if done % save_period == 0 or done == steps or stopping:
+                _save(plan, model, stepper, done)
+            if stopping:
+                raise Stopped(
+                    f"Stopped after step {done}, and saved in {plan.folder.path}. Add --resume to go on."
+                )
+            evaluating = done % eval_period == 0 and done < steps
+            if evaluating:
+                reporter.evaluation(_evaluate(plan, model, hardware), by_class=False)
+            if (evaluating or done % settings.log_period == 0) and done < steps:
+                reporter.write()
+        reporter.evaluation(_evaluate(plan, model, hardware), by_class=True)
+        reporter.write()
+        reporter.say(f"Finished. The model is in {plan.folder.path}")
+
+
+def _evaluate_only(plan: Plan) -> None:
+    hardware, model, checkpoint, weights = _set_up(plan)
+    assert checkpoint
+    comm.synchronize()
+    with Reporter(plan, checkpoint.steps_done, checkpoint.steps_done) as reporter:
+        reporter.say(describe(plan, hardware, weights, training=False))
+        reporter.evaluation(_evaluate(plan, model, hardware), by_class=True)
+        reporter.write()
+
+
+def _set_up(plan: Plan) -> tuple[Hardware, Detector, Checkpoint | None, str]:
+    """The model with its weights, and a line that says where they came from."""
+    silence_known_noise()
+    keep_freed_memory()
+    hardware = Hardware.choose(plan.train.precision)
+    torch.manual_seed(plan.train.seed)
+    model = build(plan.config["model"], "model")
+    checkpoint = Checkpoint.read(plan.checkpoint) if plan.checkpoint else None
+    if checkpoint:
+        load_exactly(model, checkpoint.model, plan.checkpoint)
+        weights = f"{plan.checkpoint}: the whole model, after step {checkpoint.steps_done}"
+    elif plan.train.from_scratch:
+        weights = "none: training from scratch"
+    else:
+        weights = initialise(model, plan.train.init_checkpoint, plan.dataset.classes)
+    return hardware, hardware.place(model), checkpoint, weights
+
+
+def _workers(plan: Plan, hardware: Hardware) -> int:
+    return (
+        hardware.loader_workers(plan.cluster.local_ranks) if plan.data.workers is None else plan.data.workers
+    )
+
+
+def _batches(plan: Plan, steps: range, hardware: Hardware) -> Iterator[Batch]:
+    share = plan.train.batch_size // comm.get_world_size()
+    return train_batches(
+        plan.dataset.train,
+        build(plan.data.augmentations, "data.augmentations"),
+        plan.train.batch_size,
+        steps,
+        plan.train.seed,
+        slice(share * comm.get_rank(), share * (comm.get_rank() + 1)),
+        _workers(plan, hardware),
+    )
+
+
+def _step(stepper: Stepper, batch: Batch, number: int, lr: float) -> dict[str, float]:
+    try:
+        return stepper(batch)
+    except FloatingPointError as error:
+        raise UserError(
+            f"training diverged at step {number}, with learning rate {lr:.3g}: {str(error).rstrip('.')}. "
+            f"The images were {some((x['file_name'] for x in batch), 8)}. "
+            "Lower optimizer.lr, or set schedule.clip_norm."
+        ) from error
+    except torch.OutOfMemoryError as error:
+        raise UserError(
+            f"the GPU ran out of memory at step {number}. "
+            "Raise train.accumulate, which keeps the batch size, and add --resume."
+        ) from error
+
+
+def _save(plan: Plan, model: Detector, stepper: Stepper, done: int) -> None:
+    if comm.is_main_process():
+        dataset, final = plan.dataset, done == plan.steps
+        checkpoint = Checkpoint(
+            model={name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items()},
+            config=plan.config,
+            class_names=dataset.classes,
+            category_ids=dataset.category_ids,
+            steps_done=done,
+            data_digest=dataset.digest(),
+            trainer={} if final else stepper.state_dict(),
+        )
+        plan.folder.save(checkpoint, final, plan.train.keep_checkpoints)
+
+
+def _evaluate(plan: Plan, model: Detector, hardware: Hardware) -> dict[str, float]:
+    return evaluate(model, plan.dataset, Resize(*plan.data.test_size), hardware, _workers(plan, hardware))

@@ -1,0 +1,40 @@
+"""Drawing detections on an image."""
+
+import colorsys
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+from detectron2.structures import Instances
+from PIL import Image, ImageDraw, ImageFont
+
+
+@cache
+def _font(size: int) -> ImageFont.FreeTypeFont:
+    """Pillow's own font has no Greek or Cyrillic."""
+    return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), size)
+
+
+def _colour(label: int) -> tuple[int, ...]:
+    """Hues a golden angle apart, so that any few classes differ."""
+    return tuple(round(255 * part) for part in colorsys.hsv_to_rgb((0.12 + 0.382 * label) % 1, 0.65, 1))
+
+
+def draw(image: np.ndarray, found: Instances, class_names: Sequence[str]) -> Image.Image:
+    """An RGB image (H, W, 3) with each box, class and score on it. `found` is best first."""
+    picture = Image.fromarray(image)
+    pen = ImageDraw.Draw(picture)
+    size = max(10, round(max(picture.size) / 60))
+    rows = zip(
+        found.pred_boxes.tensor.tolist(), found.scores.tolist(), found.pred_classes.tolist(), strict=True
+    )
+    for box, score, label in reversed(list(rows)):
+        text = f"{' '.join(class_names[label].split())} {score:.2f}"
+        width, height = pen.textlength(text, _font(size)) + 2, 1.2 * size
+        left, top = max(0, min(box[0], picture.width - width)), max(0, box[1] - height)
+        pen.rectangle(box, outline=_colour(label), width=max(2, size // 8))
+        pen.rectangle((left, top, left + width, top + height), fill=_colour(label))
+        pen.text((left + 1, top), text, "black", _font(size))
+    return picture
