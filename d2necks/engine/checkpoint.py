@@ -24,11 +24,12 @@ def read_tensors(file: Path) -> dict[str, Any]:
         with warnings.catch_warnings(action="ignore"):
             safe = file.suffix == ".safetensors"
             content = load_file(file) if safe else torch.load(file, map_location="cpu", weights_only=True)
+    except PermissionError as error:
+        raise UserError(f"cannot read {file}: {error.strerror}.") from error
     except Exception as error:  # Unpickling a foreign file can raise anything.
-        cause = (
-            getattr(error, "strerror", None) or "it is damaged, or holds more than tensors and plain values"
-        )
-        raise UserError(f"cannot read the weights in {file}: {cause}.") from error
+        raise UserError(
+            f"cannot read the weights in {file}: it is damaged, or holds more than tensors and plain values."
+        ) from error
     if not isinstance(content, dict):
         raise UserError(f"{file} holds no named weights.")
     return content

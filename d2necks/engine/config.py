@@ -6,11 +6,11 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-import yaml
 from detectron2.config import LazyConfig
 from detectron2.utils.registry import _convert_target_to_string
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
+from yaml import YAMLError
 
 from d2necks.data.files import read_text
 from d2necks.engine.settings import SECTIONS
@@ -46,19 +46,29 @@ def config_name(file: Path) -> str:
 
 def load_config(file: Path) -> Config:
     """With each `_target_` as a name, and interpolations not yet resolved."""
-    if file.suffix == ".py":
-        try:
-            config = _plain(OmegaConf.to_container(LazyConfig.load(str(file))), "")
-        except (SyntaxError, ImportError, OmegaConfBaseException) as error:
-            raise UserError(f"cannot load {file}: {error.__cause__ or error}") from error
-    else:
-        try:
-            config = yaml.safe_load(read_text(file))
-        except yaml.YAMLError as error:
-            raise UserError(f"{file} is not valid YAML: {error}") from error
-    for section in ("model", "optimizer", *SECTIONS):
+    try:
+        # LazyConfig would run code that a YAML file names.
+        loaded = LazyConfig.load(str(file)) if file.suffix == ".py" else OmegaConf.create(read_text(file))
+    except (
+        SyntaxError,
+        ImportError,
+        UnicodeError,
+        AssertionError,
+        YAMLError,
+        OmegaConfBaseException,
+    ) as error:
+        raise UserError(f"cannot load {file}: {error.__cause__ or error}") from error
+    config = _plain(OmegaConf.to_container(loaded), "")
+    sections = ["model", "optimizer", *SECTIONS]
+    for section in sections:
         if not isinstance(config, dict) or not isinstance(config.get(section), dict):
             raise UserError(f"{file} is not a d2necks config: it has no {section!r}.")
+    interpolations = " ".join(
+        value for _, value in leaves(config) if isinstance(value, str) and "${" in value
+    )
+    for name in config:
+        if name not in sections and str(name) not in interpolations:
+            raise UserError(f"{file} defines {name!r}, which nothing reads. Remove it, or name it '_{name}'.")
     return config
 
 

@@ -1,8 +1,11 @@
-"""Harmless messages from Detectron2 that look like faults."""
+"""Harmless messages from libraries that look like faults."""
 
+import logging
+import threading
 import warnings
 
 from detectron2.utils.file_io import PathManager
+from tqdm import tqdm
 
 
 def silence_known_noise() -> None:
@@ -10,3 +13,9 @@ def silence_known_noise() -> None:
     PathManager.set_logging(False)
     # The anchor generator relies on the default, which is the indexing that it needs.
     warnings.filterwarnings("ignore", "torch.meshgrid: in an upcoming release")
+    # From 0.6's exchange of objects between ranks.
+    warnings.filterwarnings("ignore", "TypedStorage is deprecated")
+    # It announces each rank that it stops, ahead of the error that is the cause.
+    logging.getLogger("torch.multiprocessing.spawn").setLevel(logging.ERROR)
+    # The bars' default lock is a semaphore, which is reported as leaked when a rank is stopped.
+    tqdm.set_lock(threading.RLock())

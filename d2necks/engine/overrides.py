@@ -84,7 +84,7 @@ def _parse(key: str, text: str, old: Any) -> Any:
         ((list, tuple), "a list, such as [1,2]"),
         ((dict,), "a group of keys: set one of them"),
     ):
-        if type(old) in kinds and type(new) not in kinds and (new is not None or dict in kinds):
+        if type(old) in kinds and type(new) not in kinds and not (new is None and int in kinds):
             raise UserError(f"{key} cannot be {text!r}: it is {wanted}.")
     return new
 

@@ -107,7 +107,7 @@ class Reporter(ExitStack):
             pace = (time.monotonic() - self.began) / (done - self.start)
             left = timedelta(seconds=round(pace * (self.stop - done)))
             line = f"step {done}/{self.stop}  epoch {epoch:.1f}  loss {loss:.3f}  lr {lr:.3g}"
-            self.say(f"{line}  {pace:.2f} s/step  {left} left", terminal=self.bar.disable)
+            self.say(f"{line}  {pace:.2f} s/step  {left} left", terminal=bool(self.bar.disable))
 
     def evaluation(self, results: Mapping[str, float], by_class: bool) -> None:
         """A size or class with no objects has no AP, and is left out of the metrics."""

@@ -9,6 +9,7 @@ from torch import nn, optim
 from d2necks.engine.config import Config
 from d2necks.engine.settings import ScheduleSettings
 from d2necks.engine.targets import build
+from d2necks.errors import UserError
 
 
 def peak_lr(config: Config) -> float:
@@ -16,7 +17,11 @@ def peak_lr(config: Config) -> float:
     settings = ScheduleSettings(**config["schedule"])
     ratio = config["train"]["batch_size"] / settings.base_batch_size
     given = config["optimizer"].get("lr")
-    return settings.base_lr * ratio**settings.batch_exponent if given is None else given
+    if given is None:
+        return settings.base_lr * ratio**settings.batch_exponent
+    if type(given) not in (int, float) or given < 0:
+        raise UserError(f"optimizer.lr must be a number from 0 up, or None, but is {given!r}.")
+    return given
 
 
 @dataclass(frozen=True)

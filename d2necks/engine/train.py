@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 import torch
+from detectron2.evaluation import inference_context
 from detectron2.utils import comm
 
 from d2necks.data.augmentations import Resize
@@ -111,7 +112,17 @@ def _set_up(plan: Plan) -> tuple[Hardware, Detector, Checkpoint | None, str]:
         weights = "none: training from scratch"
     else:
         weights = initialise(model, plan.train.init_checkpoint, plan.dataset.classes)
+    _try_out(model)
     return hardware, hardware.place(model), checkpoint, weights
+
+
+def _try_out(model: Detector) -> None:
+    """Parts that were each built without complaint may still not fit together."""
+    try:
+        with inference_context(model), torch.no_grad():
+            model([{"image": torch.zeros(3, 64, 64)}])
+    except (RuntimeError, ValueError, KeyError, AssertionError, TypeError) as error:
+        raise UserError(f"the config's model cannot run: {type(error).__name__}: {error}") from error
 
 
 def _workers(plan: Plan, hardware: Hardware) -> int:

@@ -55,6 +55,7 @@ def box_ap(
     evaluation.params.max_dets = [max_detections]
     evaluation.evaluate()
     evaluation.accumulate()
+    assert evaluation.eval is not None
     precision = np.asarray(evaluation.eval["precision"])[..., -1]  # IoU, recall, class, size
     return {
         "AP": _percent(precision[..., 0]),

@@ -79,8 +79,12 @@ class RPN(rpn.RPN):
         deltas: list[Tensor],
         boxes: list[Tensor],
     ) -> dict[str, Tensor]:
-        """As in Detectron2, but divided by the number of anchors that were really sampled."""
-        factor = self.batch_size_per_image * len(labels) / (torch.stack(labels) >= 0).sum().clamp(min=1)
+        """As in Detectron2, but divided by the number of anchors that were really sampled.
+
+        An image with no positive anchor counts as having one, and likewise for negative ones.
+        """
+        sampled = sum((torch.stack(labels) == label).sum(1).clamp(min=1).sum() for label in (0, 1))
+        factor = self.batch_size_per_image * len(labels) / sampled
         return {
             name: loss * factor
             for name, loss in super().losses(anchors, logits, labels, deltas, boxes).items()
