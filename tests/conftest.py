@@ -1,0 +1,25 @@
+import pytest
+import torch
+
+from d2necks.data.shapes import write_shapes
+from tests.helpers import train
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def shapes(tmp_path_factory):
+    root = tmp_path_factory.mktemp("shapes")
+    write_shapes(root, train=64, val=9, size=160)
+    return root
+
+
+@pytest.fixture(scope="session")
+def trained(shapes, tmp_path_factory):
+    """A run folder whose model has learned enough to detect something. Copy it before changing it."""
+    run = tmp_path_factory.mktemp("trained")
+    assert train(shapes, run, "train.max_iter=120", "train.checkpoint_period=50", "train.log_period=20") == 0
+    return run

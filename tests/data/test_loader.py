@@ -1,0 +1,66 @@
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from detectron2.data import transforms as T
+from PIL import Image
+
+from d2necks.data.augmentations import RandomWindow, RandomZoom, Resize
+from d2necks.data.dataset import OBJECT, LabelledImage
+from d2necks.data.layout import load_dataset
+from d2necks.data.loader import epoch_batches, train_batches
+from d2necks.data.mapper import training_input
+from d2necks.errors import UserError
+
+AUGMENTATIONS = [RandomZoom(160, 0.6, 1.5), RandomWindow(96), T.RandomFlip()]
+
+
+def test_boxes_follow_the_pixels(tmp_path):
+    image = Image.new("RGB", (200, 120))
+    image.paste("red", (50, 30, 130, 80))
+    image.save(tmp_path / "a.png")
+    objects = np.array([((50, 30, 80, 50), 2, False, 4000), ((0, 0, 200, 120), 1, True, 9)], OBJECT)
+    kept = 0
+    for seed in range(40):
+        np.random.seed(seed)
+        x = training_input(LabelledImage(str(tmp_path / "a.png"), 1, 120, 200, objects), AUGMENTATIONS)
+        if len(x["instances"]):
+            rows, columns = (x["image"][0] > 127).nonzero().T
+            seen = [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
+            np.testing.assert_allclose(x["instances"].gt_boxes.tensor, [seen], atol=0.75)
+            assert x["instances"].gt_classes.tolist() == [2]
+            kept += 1
+    assert kept > 20
+
+
+@pytest.mark.parametrize(("size", "expected"), [((480, 640), (800, 1067)), ((1000, 200), (1333, 267))])
+def test_resize(size, expected):
+    image = np.zeros((*size, 3), np.uint8)
+    assert Resize(800, 1333).get_transform(image).apply_image(image).shape[:2] == expected
+
+
+def test_each_epoch_has_every_image_in_a_new_order(shapes):
+    split = load_dataset(shapes).train
+    first, second = (epoch_batches(split, 5, 0, epoch)[..., 0] for epoch in (0, 1))
+    assert first.shape == (13, 5)
+    assert set(first.flat) == set(second.flat) == set(range(64))
+    assert not np.array_equal(first, second)
+
+
+def test_a_batch_depends_only_on_the_seed_and_the_step(shapes):
+    def images(steps, shard=slice(None), workers=0, seed=0):
+        batches = train_batches(load_dataset(shapes).train, AUGMENTATIONS, 16, steps, seed, shard, workers)
+        return [[x["image"] for x in batch] for batch in batches]
+
+    whole = images(range(6))
+    torch.testing.assert_close(images(range(3, 6), slice(8, 16), 2), [batch[8:] for batch in whole[3:]])
+    assert not torch.equal(images(range(1), seed=1)[0][0], whole[0][0])
+
+
+def test_a_damaged_image_is_named_from_a_worker(shapes, tmp_path):
+    root = shutil.copytree(shapes, tmp_path / "copy")
+    split = load_dataset(root).train
+    (root / "images/train/train_0003.jpg").write_bytes(b"")
+    with pytest.raises(UserError, match=r"^cannot decode the image .*train_0003.jpg"):
+        list(train_batches(split, [], 64, range(1), 0, slice(None), 1))

@@ -1,0 +1,132 @@
+"""One suite over every shipped config, so that a new one is tested by existing."""
+
+import pytest
+import torch
+import yaml
+
+from d2necks.engine.config import differences, find_config, load_config, resolve, shipped_configs
+from d2necks.engine.hardware import Hardware
+from d2necks.engine.targets import build, vet_targets
+from tests.helpers import assert_same_detections, awaken, losses_of, random_input, relative_error, small_model
+
+every_config = pytest.mark.parametrize("name", shipped_configs())
+
+
+def on_every_level():
+    """Boxes of each size, so that each level has a positive anchor and the RoIs reach each map."""
+    sides = [30, 64, 128, 250, 500]
+    return [
+        random_input(512, 544, [[6, 5, 6 + side, 5 + side] for side in sides]),
+        random_input(500, 410, [[100, 120, 160, 200]], seed=1),
+    ]
+
+
+@every_config
+def test_builds_at_full_size_and_survives_yaml(name, tmp_path):
+    config = resolve(load_config(find_config(name)))
+    vet_targets(config, name)
+    (tmp_path / "config.yaml").write_text(yaml.safe_dump(config))
+    assert resolve(load_config(tmp_path / "config.yaml")) == config
+    with torch.device("meta"):
+        assert len(build(config["model"], "model").backbone.output_shape()) == 5
+
+
+@pytest.mark.parametrize(("name", "parameters"), [("faster_rcnn", 41.753), ("atss", 32.295)])
+def test_baselines_have_mmdetection_s_parameter_count(name, parameters):
+    config = resolve(load_config(find_config(f"baselines/{name}_R_50_1x.py")))
+    with torch.device("meta"):
+        state = build(config["model"], "model").state_dict()
+    assert round(sum(t.numel() for key, t in state.items() if ".running_" not in key) / 1e6, 3) == parameters
+
+
+@pytest.mark.parametrize("neck", ["msba", "bft"])
+def test_quick_configs_differ_only_in_the_neck(neck):
+    configs = [resolve(load_config(find_config(f"quick/{name}_atss_R_18.py"))) for name in ("fpn", neck)]
+    assert {key[:20] for key in differences(*configs)} == {"model.backbone.necks"}
+
+
+@every_config
+def test_every_parameter_gets_a_gradient(name):
+    model = awaken(small_model(name))
+    sum(losses_of(model, on_every_level()).values()).backward()
+    gradients = {key: p.grad for key, p in model.named_parameters() if p.requires_grad}
+    assert [key for key, grad in gradients.items() if grad is None or not grad.abs().sum() > 0] == []
+
+
+@every_config
+def test_a_batch_with_no_objects(name):
+    model = awaken(small_model(name))
+    losses = losses_of(model, [random_input(96, 128), random_input(70, 90, seed=1)])
+    assert all(loss.isfinite() for loss in losses.values())
+    assert losses["loss_cls"] > 0
+    sum(losses.values()).backward()
+    # A parameter with no gradient at all would stop a run on several ranks.
+    assert all(p.grad.isfinite().all() for p in model.parameters() if p.requires_grad)
+
+
+@every_config
+def test_detections_do_not_depend_on_the_batch(name):
+    model = awaken(small_model(name)).eval()
+    sizes = [(96, 128), (200, 70), (90, 120), (96, 128)]
+    batch = [random_input(*size, seed=seed) for seed, size in enumerate(sizes)]
+    with torch.no_grad():
+        for x, together in zip(batch, model(batch), strict=True):
+            assert_same_detections(model([x])[0]["instances"], together["instances"], rtol=1e-4, atol=1e-4)
+
+
+def gradient_error(name, hardware):
+    """Of the whole model's gradient, against float32 in the default layout."""
+    # With no proposals but the true boxes, rounding cannot change which RoIs are sampled.
+    few = ["model.proposal_generator.post_nms_topk=[0,50]"] if "rcnn" in name else []
+    reference, model = (awaken(small_model(name, *few)).to(hardware.device) for _ in range(2))
+    sum(losses_of(reference, on_every_level()).values()).backward()
+    with hardware.autocast():
+        losses = losses_of(hardware.place(model), on_every_level())
+    assert {loss.dtype for loss in losses.values()} == {torch.float32}
+    sum(losses.values()).backward()
+    return relative_error(
+        *(
+            torch.cat([p.grad.flatten() for p in m.parameters() if p.requires_grad])
+            for m in (model, reference)
+        )
+    )
+
+
+@pytest.mark.parametrize("detector", ["faster_rcnn", "atss"])
+def test_the_necks_add_little_to_the_rounding_of_bfloat16(detector):
+    """Rounding flips ReLUs, which moves even plain FPN's gradient by a tenth: that is the yardstick."""
+    hardware = Hardware.choose("bf16")
+    plain = gradient_error(f"baselines/{detector}_R_50_1x.py", hardware)
+    assert gradient_error(f"MSBA/{detector}_bft_R_50_1x.py", hardware) < 1.5 * plain < 0.25
+
+
+@pytest.mark.parametrize("detector", ["faster_rcnn", "atss"])
+def test_scores_and_boxes_are_decoded_in_float32(detector):
+    hardware = Hardware.choose("bf16")
+    model = hardware.place(small_model(f"MSBA/{detector}_bft_R_50_1x.py")).eval()
+    with torch.no_grad(), hardware.autocast():
+        found = model([random_input(256, 256)])[0]["instances"]
+    for values in (found.scores, found.pred_boxes.tensor):
+        assert values.dtype == torch.float32
+        assert not torch.equal(values, values.bfloat16().float())
+
+
+@pytest.mark.parametrize(
+    ("base", "name"),
+    [
+        *(("baselines/atss", name) for name in ("MSBA/atss", "BFT/atss", "MSBA/atss_bft")),
+        *(
+            ("baselines/faster_rcnn", n)
+            for n in ("MSBA/faster_rcnn", "BFT/faster_rcnn", "MSBA/faster_rcnn_bft")
+        ),
+    ],
+)
+def test_a_fresh_neck_changes_no_detection(base, name):
+    plain, extended = (small_model(f"{config}_R_50_1x.py").eval() for config in (base, name))
+    loaded = extended.load_state_dict(plain.state_dict(), strict=False)
+    assert loaded.missing_keys and not loaded.unexpected_keys
+    batch = [random_input(150, 200)]
+    with torch.no_grad():
+        expected = plain(batch)[0]["instances"]
+        assert_same_detections(extended(batch)[0]["instances"], expected, rtol=0, atol=0)
+        assert not torch.equal(awaken(extended)(batch)[0]["instances"].scores, expected.scores)
