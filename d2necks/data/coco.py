@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from d2necks.data.dataset import OBJECT, Dataset, Split
-from d2necks.data.files import read_text, tails
+from d2necks.data.files import class_name, read_text, tails
 from d2necks.data.images import read_sizes
 from d2necks.errors import UserError, some
 
@@ -63,13 +63,15 @@ def _labels(file: Path, content: dict[str, Any], class_ids: dict[str, int]) -> d
     """This file's category ids -> class indices."""
     names: dict[int, str] = {}
     for category in content["categories"]:
-        key, name = int(category["id"]), str(category["name"])
+        key, name = int(category["id"]), class_name(category["name"])
         if names.setdefault(key, name) != name:
             raise UserError(f"{file}: category {key} is both {names[key]!r} and {name!r}.")
+    used = {int(annotation["category_id"]) for annotation in content["annotations"]}
     if not class_ids:
         for key in sorted(names):
-            class_ids.setdefault(names[key], key)
-    used = {int(annotation["category_id"]) for annotation in content["annotations"]}
+            # Roboflow adds an unused parent category, which may have the name of a real one.
+            if class_ids.get(names[key]) not in used:
+                class_ids[names[key]] = key
     if missing := sorted(used - names.keys()):
         raise UserError(f"{file}: annotations have category_id {some(missing)}, which 'categories' lacks.")
     if unknown := sorted({names[key] for key in used} - class_ids.keys()):

@@ -1,5 +1,6 @@
 """Reading label files, and following the paths that they hold."""
 
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
@@ -13,6 +14,11 @@ def read_text(file: Path) -> str:
         raise UserError(f"{file} is not UTF-8 text. Save it as UTF-8.") from error
     except OSError as error:
         raise UserError(f"cannot read {file}: {error.strerror}.") from error
+
+
+def class_name(written: object) -> str:
+    """One spelling for names that look the same: macOS writes an accent as a character of its own."""
+    return " ".join(unicodedata.normalize("NFC", str(written)).split())
 
 
 def tails(written: str) -> Iterator[str]:

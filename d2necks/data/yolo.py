@@ -7,7 +7,7 @@ import numpy as np
 import yaml
 
 from d2necks.data.dataset import OBJECT, Dataset, LabelledImage, Split
-from d2necks.data.files import read_text, tails
+from d2necks.data.files import class_name, read_text, tails
 from d2necks.data.images import list_images, read_sizes
 from d2necks.errors import UserError
 
@@ -37,11 +37,11 @@ def _classes(file: Path, description: dict[str, Any]) -> list[str]:
     names = description.get("names")
     if isinstance(names, dict):
         names = [names.get(str(index)) for index in range(len(names))]
-    if not names or not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+    if not names or not isinstance(names, list) or not all(isinstance(name, str) and name for name in names):
         raise UserError(f"{file}: 'names' must list the classes, or number them from 0 with no gaps.")
     if description.get("nc", str(len(names))) != str(len(names)):
         raise UserError(f"{file} has nc: {description['nc']}, but {len(names)} names. Make them agree.")
-    return names
+    return [class_name(name) for name in names]
 
 
 def _locate(written: str, bases: list[Path], source: Path) -> Path:

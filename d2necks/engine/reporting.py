@@ -1,6 +1,7 @@
 """What a run tells its user: on the terminal, in `log.txt`, in `metrics.json` and in TensorBoard."""
 
 import math
+import sys
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -94,7 +95,8 @@ class Reporter(ExitStack):
             print(f"[{datetime.now():%Y-%m-%d %H:%M:%S}] {text}", file=self.log, flush=True)
             if terminal:
                 with tqdm.external_write_mode():
-                    print(text, flush=True)
+                    encoding = sys.stdout.encoding or "utf-8"
+                    print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
     def step(self, done: int, lr: float, metrics: Mapping[str, float]) -> None:
         self.storage.put_scalars(**metrics)

@@ -31,7 +31,7 @@ def draw(image: np.ndarray, found: Instances, class_names: Sequence[str]) -> Ima
         found.pred_boxes.tensor.tolist(), found.scores.tolist(), found.pred_classes.tolist(), strict=True
     )
     for box, score, label in reversed(list(rows)):
-        text = f"{' '.join(class_names[label].split())} {score:.2f}"
+        text = f"{class_names[label]} {score:.2f}"
         width, height = pen.textlength(text, _font(size)) + 2, 1.2 * size
         left, top = max(0, min(box[0], picture.width - width)), max(0, box[1] - height)
         pen.rectangle(box, outline=_colour(label), width=max(2, size // 8))

@@ -116,6 +116,15 @@ def test_coco_val_classes_are_matched_by_name(tmp_path):
     assert_read_rightly(tmp_path)
 
 
+def test_one_name_is_one_class_with_the_id_that_is_used(tmp_path):
+    for split, name in (("train", "caf\u00e9"), ("val", " cafe\u0301")):
+        content = coco_file()
+        content["categories"] = [{"id": 0, "name": name}, {"id": 3, "name": name}, {"id": 8, "name": "b"}]
+        write_coco(tmp_path, f"{split}.json", f"{split}/a.jpg", content)
+    dataset = load_dataset(tmp_path)
+    assert (dataset.classes, dataset.category_ids) == (["caf\u00e9", "b"], [3, 8])
+
+
 @pytest.mark.parametrize(
     ("entry", "change", "cause"),
     [
