@@ -1,8 +1,21 @@
+import os
+
 import pytest
 import torch
 
 from d2necks.data.shapes import write_shapes
 from tests.helpers import train
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--gpu", action="store_true", help="leave CUDA visible; tests/engine expects a CPU's exactness"
+    )
+
+
+def pytest_configure(config):
+    if not config.getoption("--gpu"):
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 @pytest.fixture(autouse=True)

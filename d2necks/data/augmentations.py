@@ -43,13 +43,17 @@ class RandomZoom(T.Augmentation):
 
 
 class RandomWindow(T.Augmentation):
-    """Crop to at most `size` on each side, at a random place."""
+    """Crop to at most `size` a side: round a random object with the chance `focus`, or else anywhere."""
 
-    def __init__(self, size: int) -> None:
-        self.size = size
+    def __init__(self, size: int, focus: float = 0.0) -> None:
+        self.size, self.focus = size, focus
 
-    def get_transform(self, image: np.ndarray) -> T.Transform:
-        height, width = (min(side, self.size) for side in image.shape[:2])
-        top = np.random.randint(image.shape[0] - height + 1)
-        left = np.random.randint(image.shape[1] - width + 1)
-        return T.CropTransform(left, top, width, height)
+    def get_transform(self, image: np.ndarray, boxes: np.ndarray) -> T.Transform:
+        whole = np.array(image.shape[1::-1])
+        window = whole.clip(max=self.size)
+        ends = np.array([(0, 0), whole - window])
+        if len(boxes) and np.random.rand() < self.focus:
+            # Between these corners, the window holds the object or lies within it.
+            near, far = boxes[np.random.randint(len(boxes))].reshape(2, 2)
+            ends = np.sort([near, far - window], 0).clip(*ends).round().astype(int)
+        return T.CropTransform(*np.random.randint(ends[0], ends[1] + 1).tolist(), *window.tolist())

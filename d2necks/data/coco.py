@@ -1,6 +1,7 @@
 """The COCO JSON format, for boxes."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,16 +22,22 @@ class CocoSource:
     image_folders: list[Path]
 
 
-def read_coco(train: CocoSource, val: CocoSource | None) -> Dataset:
-    """Classes are in the order of their ids in the train file. The val file's are matched to them by name."""
-    class_ids: dict[str, int] = {}
-    train_split = _read_split(train, class_ids)
-    val_split = _read_split(val, class_ids) if val else None
-    return Dataset.of("COCO", list(class_ids), list(class_ids.values()), train_split, val_split)
+def read_coco(train: CocoSource | None, val: CocoSource | None, known: Mapping[str, int]) -> Dataset:
+    """Classes are matched by name to the `known` ones and their ids, or else to the first file's."""
+    class_ids = dict(known)
+    train_split, val_split = (_read_split(s, class_ids) if s else Split.of([]) for s in (train, val))
+    dataset = Dataset("COCO", list(class_ids), list(class_ids.values()), train_split, val_split)
+    for i, j in dataset.in_both():
+        if sorted(dataset.train[i].objects["box"].tolist()) != sorted(dataset.val[j].objects["box"].tolist()):
+            raise UserError(
+                f"the train and val files both lead to {dataset.val[j].file}, with different boxes. "
+                "Name each one's folder with data.train_images and data.val_images."
+            )
+    return dataset
 
 
 def _read_split(source: CocoSource, class_ids: dict[str, int]) -> Split:
-    """The first file to be read fills `class_ids`."""
+    """If `class_ids` is empty, this file fills it, in the order of its ids."""
     file = source.file
     try:
         content = json.loads(read_text(file))
@@ -75,7 +82,7 @@ def _labels(file: Path, content: dict[str, Any], class_ids: dict[str, int]) -> d
     if missing := sorted(used - names.keys()):
         raise UserError(f"{file}: annotations have category_id {some(missing)}, which 'categories' lacks.")
     if unknown := sorted({names[key] for key in used} - class_ids.keys()):
-        raise UserError(f"{file} has objects of classes that the train split does not list: {some(unknown)}.")
+        raise UserError(f"{file} has objects of classes that training does not have: {some(unknown)}.")
     indices = {name: index for index, name in enumerate(class_ids)}
     return {key: indices[names[key]] for key in used}
 

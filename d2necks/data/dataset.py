@@ -1,9 +1,10 @@
 """The in-memory data set that every reader produces."""
 
 import hashlib
+import os
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import NamedTuple, Self
 
@@ -75,7 +76,7 @@ def trainable(objects: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Dataset:
-    """A train and a val split with one list of classes."""
+    """A train and a val split with one list of classes. A split that was not read is empty."""
 
     format: str
     classes: list[str]
@@ -86,20 +87,19 @@ class Dataset:
     held_out: bool = False
     """The folder has no val split, so `val` was taken from its images."""
 
-    @classmethod
-    def of(
-        cls, format: str, classes: list[str], category_ids: list[int], train: Split, val: Split | None
-    ) -> Self:
-        """With no `val`, hold out some of `train`, chosen by file name so that it is the same each time."""
-        if val is not None:
-            return cls(format, classes, category_ids, train, val)
+    def hold_out(self) -> Self:
+        """Make `val` of some of `train`, chosen by file name so that it is the same each time."""
+        train = self.train
         if len(train) < 2:
             raise UserError(f"the data has no val split, and too few images ({len(train)}) to hold one out.")
-        order = np.argsort(
-            [zlib.crc32(bytes(PurePath(PurePath(file).name))) for file in train.files], kind="stable"
-        )
-        held = np.isin(np.arange(len(train)), order[: max(1, round(HELD_OUT_SHARE * len(train)))])
-        return cls(format, classes, category_ids, train.subset(~held), train.subset(held), held_out=True)
+        hashes = [zlib.crc32(os.fsencode(PurePath(file).name)) for file in train.files]
+        chosen = np.argsort(hashes, kind="stable")[: max(1, round(HELD_OUT_SHARE * len(train)))]
+        held = np.isin(np.arange(len(train)), chosen)
+        return replace(self, train=train.subset(~held), val=train.subset(held), held_out=True)
+
+    def in_both(self) -> np.ndarray:
+        """(N, 2): the indices in `train` and in `val` of the files that are in both."""
+        return np.stack(np.intersect1d(self.train.files, self.val.files, return_indices=True)[1:], 1)
 
     def digest(self) -> str:
         """Of the classes and the train split's file names, sizes and labels, but not of its place."""

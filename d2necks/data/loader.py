@@ -6,7 +6,10 @@ where the run was resumed.
 
 import math
 import os
+import pickle
+import signal
 import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -86,23 +89,34 @@ def _val_batch(split: Split, resize: Resize, index: int) -> Batch:
 
 
 class _Jobs(data.Dataset):
-    """Returns a `UserError` instead of raising it, because the loader would wrap it in a traceback."""
+    """Returns a `UserError` instead of raising it, because the loader would wrap it in a traceback.
+
+    Results travel as bytes. As tensors, each would hold a file descriptor and shared memory while it waits.
+    """
 
     def __init__(self, make: Callable[[Any], Batch]) -> None:
         self.make = make
 
-    def __getitem__(self, job: Any) -> Batch | UserError:
+    def __getitem__(self, job: Any) -> bytes:
         try:
-            return self.make(job)
+            return pickle.dumps(self.make(job))
         except UserError as error:
-            return error
+            return pickle.dumps(error)
 
 
 def _start_worker(_: int) -> None:
+    """Terminals and schedulers signal a whole job. A worker obeys only its parent, which saves first."""
     cv2.setNumThreads(0)
-    # Ctrl-C goes to the whole process group, and must not kill a worker before the run is saved.
-    if os.name == "posix":
-        os.setpgrp()
+    if sys.platform == "linux":
+        signals, parent = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}, os.getppid()
+        signal.pthread_sigmask(signal.SIG_BLOCK, signals)
+
+        def obey() -> None:
+            while signal.sigwaitinfo(signals).si_pid != parent:
+                pass
+            os._exit(0)
+
+        threading.Thread(target=obey, daemon=True).start()
 
 
 def _unchanged(batch: Any) -> Any:
@@ -110,6 +124,9 @@ def _unchanged(batch: Any) -> Any:
 
 
 def _load(make: Callable[[Any], Batch], jobs: Iterable[Any], workers: int) -> Iterator[Batch]:
+    if not workers:
+        yield from map(make, jobs)
+        return
     loader = data.DataLoader(
         _Jobs(make),
         batch_size=None,
@@ -118,9 +135,9 @@ def _load(make: Callable[[Any], Batch], jobs: Iterable[Any], workers: int) -> It
         collate_fn=_unchanged,
         worker_init_fn=_start_worker,
         # In a spawned rank the default is to spawn, which would copy the data set into every worker.
-        multiprocessing_context="fork" if workers and sys.platform == "linux" else None,
+        multiprocessing_context="fork" if sys.platform == "linux" else None,
     )
-    for batch in loader:
+    for batch in map(pickle.loads, loader):
         if isinstance(batch, UserError):
             raise batch
         yield batch

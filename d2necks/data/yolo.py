@@ -15,19 +15,30 @@ from d2necks.errors import UserError
 _SLACK = 0.5
 
 
-def read_yolo(file: Path) -> Dataset:
+def read_yolo(file: Path, val_only: bool = False) -> Dataset:
+    """With `val_only`, the train split is read only if there is no other."""
     try:
         # Every value stays text, so that a class called "no" or "007" keeps its name.
         description = yaml.load(read_text(file), yaml.BaseLoader)
     except yaml.YAMLError as error:
         raise UserError(f"{file} is not valid YAML: {error}") from error
-    if not isinstance(description, dict) or not description.get("train"):
+    entries = description if isinstance(description, dict) else {}
+    val_keys = ("val", "valid", "validation", *(["test"] if val_only else []))
+    val_key = next((key for key in val_keys if entries.get(key) not in _NOTHING), None)
+    needs_train = not (val_only and val_key)
+    if needs_train and not entries.get("train"):
         raise UserError(f"{file} has no 'train' entry, which names the folder of training images.")
-    classes = _classes(file, description)
-    train = _read_split(_images(file, description, "train"), len(classes))
-    val_key = next((k for k in ("val", "valid", "validation") if description.get(k) not in _NOTHING), None)
-    val = _read_split(_images(file, description, val_key), len(classes)) if val_key else None
-    return Dataset.of("YOLO", classes, list(range(len(classes))), train, val)
+    classes = _classes(file, entries)
+    train = _images(file, entries, "train") if needs_train else []
+    val = _images(file, entries, val_key) if val_key else []
+    # A missing "valid/images" can be followed to "images". Writing one entry twice is a choice.
+    if val and set(val) <= set(train) and entries.get(val_key) != entries["train"]:
+        raise UserError(
+            f"{file}: '{val_key}' ({entries[val_key]}) leads only to training images, in {val[0].parent}. "
+            "Correct it, or remove it to have images held out."
+        )
+    train_split, val_split = (_read_split(images, len(classes)) for images in (train, val))
+    return Dataset("YOLO", classes, list(range(len(classes))), train_split, val_split)
 
 
 _NOTHING = (None, "", "null", "~")
@@ -82,7 +93,7 @@ def _label_file(image: Path) -> Path | None:
 
 def _read_split(images: list[Path], num_classes: int) -> Split:
     labels = [_label_file(image) for image in images]
-    if not any(labels):
+    if images and not any(labels):
         raise UserError(
             f"no image in {images[0].parent} has a label file. "
             "For images/x.jpg it is labels/x.txt, or x.txt beside the image."

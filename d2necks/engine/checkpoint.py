@@ -66,6 +66,7 @@ class Checkpoint:
     class_names: list[str]
     category_ids: list[int]
     steps_done: int
+    steps_planned: int
     data_digest: str
     trainer: dict[str, Any]
     """What resuming needs. It is empty once the run has finished."""

@@ -1,5 +1,6 @@
 """Reading a LazyConfig into plain dicts, lists and scalars, which YAML and checkpoints can hold."""
 
+import traceback
 from collections.abc import Iterator
 from dataclasses import asdict, fields
 from importlib import resources
@@ -10,7 +11,6 @@ from detectron2.config import LazyConfig
 from detectron2.utils.registry import _convert_target_to_string
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
-from yaml import YAMLError
 
 from d2necks.data.files import read_text
 from d2necks.engine.settings import SECTIONS
@@ -49,15 +49,15 @@ def load_config(file: Path) -> Config:
     try:
         # LazyConfig would run code that a YAML file names.
         loaded = LazyConfig.load(str(file)) if file.suffix == ".py" else OmegaConf.create(read_text(file))
-    except (
-        SyntaxError,
-        ImportError,
-        UnicodeError,
-        AssertionError,
-        YAMLError,
-        OmegaConfBaseException,
-    ) as error:
-        raise UserError(f"cannot load {file}: {error.__cause__ or error}") from error
+    except UserError:
+        raise
+    except Exception as error:  # A config is a program.
+        lines = [
+            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(file)
+        ]
+        where = f"{file}, line {lines[-1]}" if lines else file
+        cause = error.__cause__ or error
+        raise UserError(f"cannot load {where}: {type(cause).__name__}: {cause}") from error
     config = _plain(OmegaConf.to_container(loaded), "")
     sections = ["model", "optimizer", *SECTIONS]
     for section in sections:

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+import sys
 from dataclasses import dataclass
 from typing import Self
 
@@ -58,7 +59,8 @@ class Hardware:
 
     def loader_workers(self, local_ranks: int) -> int:
         """On a CPU, a worker would only take a core from the model."""
-        return 0 if self.device.type == "cpu" else max(1, min(8, (os.cpu_count() or 1) // local_ranks - 1))
+        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+        return 0 if self.device.type == "cpu" else max(1, min(8, cores // local_ranks - 1))
 
     def describe_device(self) -> str:
         if self.device.type == "cuda":

@@ -1,7 +1,6 @@
 """Starting one process for each rank. Detectron2 0.6's own launcher needs CUDA."""
 
 import os
-import signal
 import socket
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from multiprocessing.queues import SimpleQueue
 import torch
 from torch import distributed, multiprocessing
 
+from d2necks.engine.stopping import on_stop_signals
 from d2necks.errors import Stopped, UserError
 
 TIMEOUT = timedelta(minutes=60)
@@ -97,19 +97,19 @@ def _spawn(job: Callable[[], object], cluster: Cluster) -> None:
         for process in ranks.processes:
             process.terminate()
 
-    handlers = {number: signal.signal(number, pass_on) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
-        while not ranks.join():
-            pass
+        with on_stop_signals(pass_on):
+            while not ranks.join():
+                pass
     except (multiprocessing.ProcessExitedException, multiprocessing.ProcessRaisedException):
         # When one rank meets a user's mistake, the others only see it vanish.
         if errors.empty() and not signalled:
             raise
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-    if not errors.empty():
-        raise errors.get()
+    reasons = []
+    while not errors.empty():
+        reasons.append(errors.get())
+    if reasons:
+        raise min(reasons, key=lambda reason: isinstance(reason, Stopped))
     if signalled:
         raise KeyboardInterrupt
 
@@ -123,6 +123,7 @@ def _child(
         _run_rank(job, url, rank, local_rank, cluster.world_size)
     except Stopped as stop:
         errors.put(stop)
+        distributed.destroy_process_group()
     except UserError as error:
         errors.put(error)
         # The other ranks may be waiting for this one, and so would a clean exit for them.

@@ -13,22 +13,16 @@ from d2necks.engine.checkpoint import Checkpoint
 from d2necks.engine.config import Config, differences, leaves, resolve
 from d2necks.engine.launch import Cluster
 from d2necks.engine.overrides import parse_text, split_overrides
+from d2necks.engine.resume import check_resume
 from d2necks.engine.run_folder import RunFolder
 from d2necks.engine.schedule import Schedule, peak_lr
-from d2necks.engine.settings import DataSettings, ScheduleSettings, TrainSettings
+from d2necks.engine.settings import LAYOUT_KEYS, DataSettings, ScheduleSettings, TrainSettings
 from d2necks.engine.sources import for_evaluation, for_training
 from d2necks.errors import UserError, some
 from d2necks.modeling.backbones.resnet import FROZEN_NORMS
 
 EVALUATIONS = 12
 """By default a run is evaluated and saved at most this often, at the ends of epochs."""
-
-# The data's place may change, as its digest is compared.
-_FREE_AT_RESUME = {
-    *(f"data.{key}" for key in ("root", "train_json", "val_json", "train_images", "val_images", "workers")),
-    *(f"train.{key}" for key in ("output_dir", "accumulate", "precision", "keep_checkpoints")),
-    *(f"train.{key}_period" for key in ("checkpoint", "eval", "log")),
-}
 
 
 @dataclass(frozen=True)
@@ -78,71 +72,94 @@ def plan_training(config_file: str | None, overrides: list[str], cluster: Cluste
             f"{cluster.world_size} rank(s) with train.accumulate={train.accumulate}. "
             f"Use a multiple of {shares}."
         )
-    if train.from_scratch and parse_text(pairs.get("train.init_checkpoint", "")):
-        raise UserError("train.init_checkpoint would not be loaded: set train.from_scratch=False to use it.")
+    if parse_text(pairs.get("train.init_checkpoint", "")) and train.from_scratch:
+        if "train.from_scratch" in pairs:
+            raise UserError("train.init_checkpoint would not be loaded with train.from_scratch=True.")
+        sources.config["train"]["from_scratch"] = False
     if not (train.from_scratch or train.init_checkpoint):
         raise UserError("the backbone has no weights. Set train.init_checkpoint, or train.from_scratch=True.")
 
-    config, dataset = _fit_to_data(sources.config, sources.folder)
+    data = DataSettings(**resolve(sources.config)["data"])
+    dataset = _for_training(_read(data), data)
     if not trainable(dataset.train.objects).any():
-        raise UserError(
-            f"the train split of {config['data']['root']} has no boxes, or only crowds (iscrowd)."
-        )
-    notes = []
+        raise UserError(f"the train split of {data.root} has no boxes, or only crowds (iscrowd).")
+    config = _fit(sources.config, dataset, sources.folder)
+    plan = Plan(config, dataset, cluster, sources.folder, sources.checkpoint, [])
+    if shared := len(dataset.in_both()):
+        plan.notes.append(f"{shared} val images are also trained on, so AP will be optimistic")
     if sources.checkpoint:
-        _check_resume(Checkpoint.read(sources.checkpoint), sources.checkpoint, config, dataset)
+        plan.notes.extend(check_resume(sources.checkpoint, config, dataset, plan.steps, pairs))
     elif resume:
-        notes.append(f"{sources.folder.path} holds no checkpoint to resume from, so the run starts at step 0")
-    return Plan(config, dataset, cluster, sources.folder, sources.checkpoint, notes)
+        plan.notes.append(
+            f"{sources.folder.path} holds no checkpoint to resume from, so this starts at step 0"
+        )
+    return plan
 
 
 def plan_evaluation(config_file: str | None, overrides: list[str], cluster: Cluster) -> Plan:
     sources = for_evaluation(config_file, split_overrides(overrides))
     assert sources.checkpoint
     trained = Checkpoint.read(sources.checkpoint)
-    config, dataset = _fit_to_data(sources.config, sources.folder, trained.class_names)
-    changes = differences(trained.config, config)
-    notes = [
-        f"unlike in training, {text}"
-        for key, text in changes.items()
-        if key.startswith(("model.", "data.test"))
-    ]
+    data, classes = DataSettings(**resolve(sources.config)["data"]), trained.class_names
+    dataset = _read(data, dict(zip(classes, trained.category_ids, strict=True)))
+    if dataset.classes != classes:
+        raise UserError(
+            f"the checkpoint has {len(classes)} classes ({some(classes, 8)}), but {data.root} has "
+            f"{len(dataset.classes)} ({some(dataset.classes, 8)}). Names and order must match."
+        )
+    notes = []
+    if not len(dataset.val):
+        # The folder that it was trained on is split as it was then.
+        split = _for_training(dataset.hold_out(), data) if len(dataset.train) > 1 else None
+        if split and (data.root == trained.config["data"]["root"] or split.digest() == trained.data_digest):
+            dataset = split
+        else:
+            dataset = replace(dataset, train=dataset.val, val=dataset.train)
+            notes.append("the data has no val split, so all of its images are scored")
+    if sources.config["model"].get("max_detections", 100) is None:
+        before = trained.config["model"].get("max_detections", 100)
+        sources.config["model"]["max_detections"] = max(before, _detections_for(dataset))
+    config = _fit(sources.config, dataset, sources.folder)
+    for key, text in differences(trained.config, config).items():
+        if key.startswith(("model.", "data.test_size")):
+            notes.append(f"unlike in training, {text}")
     return Plan(config, dataset, cluster, sources.folder, sources.checkpoint, notes)
 
 
-def _fit_to_data(
-    config: Config, folder: RunFolder, classes: list[str] | None = None
-) -> tuple[Config, Dataset]:
-    """Read the data, and resolve the config with what comes from it. `classes` are those it must have."""
-    data = DataSettings(**resolve(config)["data"])
+def _read(data: DataSettings, to_evaluate: dict[str, int] | None = None) -> Dataset:
     if not data.root:
         raise UserError("this config has no data of its own. Add data.root=FOLDER.")
-    dataset = load_dataset(data.root, data.train_json, data.val_json, data.train_images, data.val_images)
-    if not data.backgrounds:
-        dataset = replace(dataset, train=without_backgrounds(dataset.train))
-    count = len(dataset.classes)
-    if classes not in (None, dataset.classes):
-        assert classes
-        raise UserError(
-            f"the checkpoint has {len(classes)} classes ({some(classes, 8)}), but {data.root} has {count} "
-            f"({some(dataset.classes, 8)}). The names and their order must be the same."
-        )
+    return load_dataset(data.root, *(getattr(data, key) for key in LAYOUT_KEYS), to_evaluate=to_evaluate)
 
-    config["data"]["num_classes"] = count if data.num_classes is None else data.num_classes
-    config["train"]["output_dir"] = str(folder.path)
+
+def _for_training(dataset: Dataset, data: DataSettings) -> Dataset:
+    return dataset if data.backgrounds else replace(dataset, train=without_backgrounds(dataset.train))
+
+
+def _detections_for(dataset: Dataset) -> int:
+    """COCO's 100, unless an image has more objects than that."""
+    most = max(np.diff(split.starts).max(initial=0) for split in (dataset.train, dataset.val))
+    return 100 if most <= 100 else 100 * math.ceil(2 * most / 100)
+
+
+def _fit(config: Config, dataset: Dataset, folder: RunFolder) -> Config:
+    """Resolve the config, with what comes from the data."""
+    count = len(dataset.classes)
+    if config["data"].get("num_classes") is None:
+        config["data"]["num_classes"] = count
     config = resolve(config)
+    config["train"]["output_dir"] = str(folder.path)
     for key, value in leaves(config):
         if key.endswith(".num_classes") and value != count:
             raise UserError(
-                f"{key} is {value}, but {data.root} has {count} classes ({some(dataset.classes)}). "
+                f"{key} is {value}, but the data has {count} classes ({some(dataset.classes)}). "
                 f"Leave it to the data, or set it to {count}."
             )
     if config["model"].get("max_detections", 100) is None:
-        most = max(np.diff(split.starts).max(initial=0) for split in (dataset.train, dataset.val))
-        config["model"]["max_detections"] = 100 if most <= 100 else 100 * math.ceil(2 * most / 100)
+        config["model"]["max_detections"] = _detections_for(dataset)
     if config["train"]["from_scratch"]:
         _unfreeze(config)
-    return config, dataset
+    return config
 
 
 def _unfreeze(config: Config) -> None:
@@ -153,16 +170,3 @@ def _unfreeze(config: Config) -> None:
         bottom_up["freeze_at"] = 0
     if bottom_up.get("norm") in FROZEN_NORMS:
         bottom_up["norm"] = "BN"
-
-
-def _check_resume(checkpoint: Checkpoint, file: Path, config: Config, dataset: Dataset) -> None:
-    way_out = f"To train on with the change, start a new run with train.init_checkpoint={file}"
-    if checkpoint.data_digest != dataset.digest():
-        raise UserError(
-            f"cannot resume: the images or labels differ from those that the run began with. {way_out}"
-        )
-    changes = [
-        text for key, text in differences(checkpoint.config, config).items() if key not in _FREE_AT_RESUME
-    ]
-    if changes:
-        raise UserError(f"cannot resume: {some(changes)}. {way_out}")

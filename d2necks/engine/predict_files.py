@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from detectron2.structures import Instances
+from PIL import ExifTags, Image
 from tqdm import tqdm
 
 from d2necks.data.images import list_images, read_image
@@ -18,6 +19,8 @@ from d2necks.evaluation.drawing import draw
 from d2necks.output import make_folder, replacing
 
 RESULTS = "predictions.json"
+SOFTWARE = "d2necks predict"
+"""In each picture's EXIF. A file without it is someone's photo, and is never replaced."""
 
 
 def find_images(inputs: Sequence[Path], output: Path) -> dict[Path, Path]:
@@ -58,6 +61,23 @@ def _picture_names(names: Sequence[Path]) -> list[Path]:
     return pictures
 
 
+def _is_ours(picture: Path) -> bool:
+    try:
+        with Image.open(picture) as image:
+            return image.getexif().get(ExifTags.Base.Software) == SOFTWARE
+    except OSError:
+        return False
+
+
+def _save(drawn: Image.Image, picture: Path) -> None:
+    exif = Image.Exif()
+    exif[ExifTags.Base.Software] = SOFTWARE
+    make_folder(picture.parent)
+    with replacing(picture) as stream:
+        kind = "PNG" if picture.suffix.lower() == ".png" else "JPEG"
+        drawn.save(stream, kind, quality=90, compress_level=1, exif=exif)
+
+
 def _records(found: Instances, image_id: int, name: Path, predictor: Predictor) -> list[dict[str, Any]]:
     return [
         {
@@ -81,14 +101,12 @@ def predict_files(predictor: Predictor, inputs: Sequence[Path], output: Path, th
     images = find_images(inputs, folder)
     names = list(images)
     pictures = [folder / name for name in _picture_names(names)]
-    # Without the results beside it, a file in a picture's place is someone's photo.
-    ours = (folder / RESULTS).exists()
     for picture, file in zip(pictures, images.values(), strict=True):
-        if picture.exists() and (not ours or picture.samefile(file)):
+        if picture.exists() and (not _is_ours(picture) or picture.samefile(file)):
             raise UserError(f"{picture} would be overwritten. Choose another --output.")
     make_folder(folder)
 
-    records, skipped = [], 0
+    records, done = [], 0
     try:
         jobs = zip(names, _image_ids(names), pictures, strict=True)
         for name, image_id, picture in tqdm(jobs, total=len(names), unit="image", disable=None):
@@ -96,22 +114,15 @@ def predict_files(predictor: Predictor, inputs: Sequence[Path], output: Path, th
                 image = read_image(images[name])
             except UserError as error:
                 tqdm.write(f"error: {error} It is skipped.", file=sys.stderr)
-                skipped += 1
                 continue
             found = predictor(image)
             records += _records(found, image_id, name, predictor)
-            make_folder(picture.parent)
-            drawn = draw(image, found[found.scores >= threshold], predictor.class_names)
-            with replacing(picture) as stream:
-                drawn.save(
-                    stream,
-                    "PNG" if picture.suffix.lower() == ".png" else "JPEG",
-                    quality=90,
-                    compress_level=1,
-                )
+            _save(draw(image, found[found.scores >= threshold], predictor.class_names), picture)
+            done += 1
     finally:
-        if records or not ours or skipped < len(names):
+        if done:
             with replacing(folder / RESULTS) as stream:
                 stream.write(json.dumps(records).encode())
-    print(f"Wrote {len(records)} detections in {len(names) - skipped} image(s) to {output / RESULTS}")
-    return skipped
+    if done:
+        print(f"Wrote {len(records)} detections in {done} image(s) to {output / RESULTS}")
+    return len(names) - done

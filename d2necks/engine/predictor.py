@@ -61,7 +61,7 @@ class Predictor:
     @overload
     def __call__(self, images: Iterable[Picture]) -> list[Instances]: ...
     def __call__(self, images: Picture | Iterable[Picture]) -> Instances | list[Instances]:
-        if not isinstance(images, str | PathLike | np.ndarray | Image.Image):
+        if isinstance(images, Iterable) and not isinstance(images, str | PathLike | np.ndarray | Image.Image):
             return [self._detect(image) for image in images]
         return self._detect(images)
 

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from datetime import datetime, timedelta
 from typing import Self
 
+import numpy as np
 from detectron2.utils import comm
 from detectron2.utils.events import EventStorage, JSONWriter, TensorboardXWriter
 from tqdm import tqdm
@@ -22,9 +23,11 @@ SUMMARY = ("AP", "AP50", "AP75", "APs", "APm", "APl")
 def describe(plan: Plan, hardware: Hardware, weights: str, training: bool) -> str:
     """What is in effect."""
     dataset, train, ranks = plan.dataset, plan.train, plan.cluster.world_size
+    splits = {"train": dataset.train, "val": dataset.val} if training else {"val": dataset.val}
     sizes = [
-        f"{len(s)} {name} images, {len(s.objects)} objects"
-        for name, s in (("train", dataset.train), ("val", dataset.val))
+        f"{len(split)} {name} images ({(np.diff(split.starts) == 0).sum()} empty), "
+        f"{len(split.objects)} objects"
+        for name, split in splits.items()
     ]
     held_out = " (held out from train, as the data has no val split)" if dataset.held_out else ""
     device = hardware.describe_device()

@@ -5,6 +5,8 @@ from typing import Any
 
 from d2necks.errors import UserError
 
+LAYOUT_KEYS = ("train_json", "val_json", "train_images", "val_images")
+
 
 def _at_least(minimum: float, section: str, settings: object, *names: str) -> None:
     for name in names:

@@ -7,6 +7,7 @@ from d2necks.engine.checkpoint import Checkpoint, find_checkpoint, latest_checkp
 from d2necks.engine.config import DEFAULT_CONFIG, Config, config_name, find_config, load_config, resolve
 from d2necks.engine.overrides import apply_overrides, parse_text
 from d2necks.engine.run_folder import RunFolder
+from d2necks.engine.settings import LAYOUT_KEYS
 from d2necks.engine.targets import vet_targets
 from d2necks.errors import UserError
 
@@ -49,6 +50,13 @@ def for_training(config_file: str | None, overrides: dict[str, str], resume: boo
         config = _from_store(load_config(folder.config), folder.config, overrides)
     else:
         config, folder = _from_file(config_file, overrides)
+        if (
+            resume
+            and not config_file
+            and "data.root" not in overrides
+            and not Path(resolve(config)["data"]["root"]).expanduser().exists()
+        ):
+            raise UserError(f"{folder.path} holds no run to resume. Check train.output_dir.")
     checkpoint = latest_checkpoint(folder.path) if resume else None
     if folder.used and not resume:
         raise UserError(
@@ -70,6 +78,11 @@ def for_evaluation(config_file: str | None, overrides: dict[str, str]) -> Source
         checkpoint = find_checkpoint(model)
         config = _from_store(Checkpoint.read(checkpoint).config, checkpoint, overrides)
         folder = RunFolder(given or OUTPUT)
+        if root := _given_path(overrides, "data.root"):
+            # These may be about the folder that it was trained on.
+            for key in LAYOUT_KEYS:
+                if f"data.{key}" not in overrides and not (root / config["data"][key]).exists():
+                    config["data"][key] = ""
     else:
         config, folder = _from_file(config_file, overrides)
         in_config = resolve(config)["train"]["init_checkpoint"]

@@ -63,8 +63,8 @@ class Stepper:
         norm = nn.utils.get_total_norm([p.grad for p in self.parameters if p.grad is not None])
         metrics = dict(zip([*losses, "grad_norm"], torch.cat([means, norm[None]]).tolist(), strict=True))
         metrics["total_loss"] = sum(metrics[name] for name in losses)
-        if self.scaler.is_enabled() and not math.isfinite(metrics["grad_norm"]):
-            del metrics["grad_norm"]  # The scaler skips this update, and lowers its scale.
+        if not math.isfinite(metrics["grad_norm"]) and self.scaler.get_scale() > 1:
+            del metrics["grad_norm"]  # The scaler skips this update and halves its scale, the likely cause.
         if wrong := [name for name, value in metrics.items() if not math.isfinite(value)]:
             raise FloatingPointError(f"{wrong[0]} is {metrics[wrong[0]]}")
 

@@ -1,38 +1,53 @@
-"""Ctrl-C and SIGTERM, held back until the step is done and all ranks can stop together."""
+"""Reasons to stop, held back until the step is done and all ranks can save and stop together."""
 
 import signal
-from typing import Any, Self
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import torch
 from detectron2.utils import comm
 from torch import distributed
 
+from d2necks.data.loader import Batch
+from d2necks.errors import UserError
+
+
+@contextmanager
+def on_stop_signals(handler: Callable[[int, object], None]) -> Iterator[None]:
+    """Ctrl-C, SIGTERM, and a lost terminal unless `nohup` has it ignored."""
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        numbers.append(signal.SIGHUP)
+    before = {number: signal.signal(number, handler) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, previous in before.items():
+            signal.signal(number, previous)
+
 
 class StopRequest:
-    """A context in which the signals only set a flag. A second Ctrl-C stops at once."""
+    """Collects this rank's signals, and its failure to read a batch."""
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
         self.signals: list[int] = []
-        self.handlers: dict[int, Any] = {}
+        self.error: UserError | None = None
 
-    def __enter__(self) -> Self:
-        self.handlers = {
-            number: signal.signal(number, self._note) for number in (signal.SIGINT, signal.SIGTERM)
-        }
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        for number, handler in self.handlers.items():
-            signal.signal(number, handler)
-
-    def _note(self, number: int, _: object) -> None:
+    def note_signal(self, number: int, _: object) -> None:
+        """A second Ctrl-C stops at once."""
         if number == signal.SIGINT and number in self.signals:
             raise KeyboardInterrupt
         self.signals.append(number)
 
-    def on_any_rank(self) -> bool:
-        count = torch.tensor(len(self.signals), device=self.device)
+    def next_batch(self, batches: Iterator[Batch]) -> Batch | None:
+        """None on every rank, if any rank has a reason to stop."""
+        batch = None
+        try:
+            batch = next(batches)
+        except UserError as error:
+            self.error = error
+        reasons = torch.tensor(len(self.signals) + (batch is None), device=self.device)
         if comm.get_world_size() > 1:
-            distributed.all_reduce(count)
-        return bool(count)
+            distributed.all_reduce(reasons)
+        return None if reasons else batch

@@ -13,6 +13,7 @@ from d2necks.engine.config import leaves
 from d2necks.errors import UserError, nearest
 
 OWN_PACKAGES = ("d2necks", "msba", "bft", "detectron2.modeling", "detectron2.data.transforms", "torch.optim")
+_KINDS: dict[object, tuple[type, ...]] = {int: (int,), float: (float, int), bool: (bool,)}
 
 
 def find_target(name: str) -> Any:
@@ -53,6 +54,12 @@ def _check_arguments(node: Any, key: str) -> None:
             if name != "_target_" and name not in known:
                 hint = nearest(f"{key}.{name}", [f"{key}.{other}" for other in known])
                 raise UserError(f"unknown key '{key}.{name}'.{hint}")
+            if name in known and node[name] != known[name].default:
+                kinds = _KINDS.get(known[name].annotation)
+                if kinds and type(node[name]) not in kinds:
+                    raise UserError(
+                        f"{key}.{name} must be of type {kinds[0].__name__}, but is {node[name]!r}."
+                    )
     if isinstance(node, dict | list):
         for name, child in node.items() if isinstance(node, dict) else enumerate(node):
             _check_arguments(child, f"{key}.{name}")

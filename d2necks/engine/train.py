@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import NoReturn
 
 import numpy as np
 import torch
+from detectron2.data.transforms import Augmentation, Transform
 from detectron2.evaluation import inference_context
 from detectron2.utils import comm
 
@@ -19,7 +21,7 @@ from d2necks.engine.plan import Plan, plan_evaluation, plan_training
 from d2necks.engine.reporting import Reporter, describe
 from d2necks.engine.schedule import build_optimizer
 from d2necks.engine.step import Stepper
-from d2necks.engine.stopping import StopRequest
+from d2necks.engine.stopping import StopRequest, on_stop_signals
 from d2necks.engine.targets import build
 from d2necks.engine.weights import initialise, load_exactly
 from d2necks.errors import Stopped, UserError, some
@@ -57,26 +59,23 @@ def _train(plan: Plan) -> None:
     del checkpoint
     batches = _batches(plan, range(start, steps), hardware)
     save_period, eval_period = plan.period(settings.checkpoint_period), plan.period(settings.eval_period)
+    stop = StopRequest(hardware.device)
 
-    with StopRequest(hardware.device) as stop, Reporter(plan, start, steps) as reporter:
+    with on_stop_signals(stop.note_signal), Reporter(plan, start, steps) as reporter:
         reporter.say(describe(plan, hardware, weights, training=True))
-        for step, batch in enumerate(batches, start):
-            done = step + 1
-            reporter.storage.iter = step
+        for step in range(start, steps):
+            batch = stop.next_batch(batches)
+            if batch is None:
+                _save_and_stop(plan, model, stepper, step, stop.error)
+            reporter.storage.iter, done = step, step + 1
             # So a resumed run samples its anchors and proposals as an unbroken one would.
-            torch.manual_seed(
-                np.random.SeedSequence([settings.seed, step, comm.get_rank()]).generate_state(1)[0]
-            )
+            seeds = np.random.SeedSequence([settings.seed, step, comm.get_rank()])
+            torch.manual_seed(seeds.generate_state(1)[0])
             lr = schedule.apply(optimizer, step)
             reporter.step(done, lr, _step(stepper, batch, done, lr))
 
-            stopping = stop.on_any_rank() and done < steps
-            if done % save_period == 0 or done == steps or stopping:
+            if done % save_period == 0 or done == steps:
                 _save(plan, model, stepper, done)
-            if stopping:
-                raise Stopped(
-                    f"Stopped after step {done}, and saved in {plan.folder.path}. Add --resume to go on."
-                )
             evaluating = done % eval_period == 0 and done < steps
             if evaluating:
                 reporter.evaluation(_evaluate(plan, model, hardware), by_class=False)
@@ -133,9 +132,12 @@ def _workers(plan: Plan, hardware: Hardware) -> int:
 
 def _batches(plan: Plan, steps: range, hardware: Hardware) -> Iterator[Batch]:
     share = plan.train.batch_size // comm.get_world_size()
+    augmentations = build(plan.data.augmentations, "data.augmentations")
+    if wrong := [item for item in augmentations if not isinstance(item, Augmentation | Transform)]:
+        raise UserError(f"data.augmentations holds {wrong[0]!r}, which is not a Detectron2 Augmentation.")
     return train_batches(
         plan.dataset.train,
-        build(plan.data.augmentations, "data.augmentations"),
+        augmentations,
         plan.train.batch_size,
         steps,
         plan.train.seed,
@@ -151,7 +153,7 @@ def _step(stepper: Stepper, batch: Batch, number: int, lr: float) -> dict[str, f
         raise UserError(
             f"training diverged at step {number}, with learning rate {lr:.3g}: {str(error).rstrip('.')}. "
             f"The images were {some((x['file_name'] for x in batch), 8)}. "
-            "Lower optimizer.lr, or set schedule.clip_norm."
+            "Lower optimizer.lr or set schedule.clip_norm, and add --resume."
         ) from error
     except torch.OutOfMemoryError as error:
         raise UserError(
@@ -169,11 +171,29 @@ def _save(plan: Plan, model: Detector, stepper: Stepper, done: int) -> None:
             class_names=dataset.classes,
             category_ids=dataset.category_ids,
             steps_done=done,
+            steps_planned=plan.steps,
             data_digest=dataset.digest(),
             trainer={} if final else stepper.state_dict(),
         )
         plan.folder.save(checkpoint, final, plan.train.keep_checkpoints)
 
 
+def _save_and_stop(
+    plan: Plan, model: Detector, stepper: Stepper, done: int, error: UserError | None
+) -> NoReturn:
+    if done:
+        _save(plan, model, stepper, done)
+    comm.synchronize()
+    saved = f"Stopped after step {done}, and saved in {plan.folder.path}."
+    if error:
+        raise UserError(f"{error} {saved} Repair or remove the image, and add --resume.")
+    raise Stopped(f"{saved} Add --resume to go on.")
+
+
 def _evaluate(plan: Plan, model: Detector, hardware: Hardware) -> dict[str, float]:
-    return evaluate(model, plan.dataset, Resize(*plan.data.test_size), hardware, _workers(plan, hardware))
+    try:
+        return evaluate(model, plan.dataset, Resize(*plan.data.test_size), hardware, _workers(plan, hardware))
+    except torch.OutOfMemoryError as error:
+        raise UserError(
+            f"the GPU ran out of memory evaluating at data.test_size={plan.data.test_size}."
+        ) from error

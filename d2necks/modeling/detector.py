@@ -9,6 +9,7 @@ from detectron2.modeling import Backbone, detector_postprocess
 from detectron2.structures import ImageList, Instances
 from torch import Tensor, nn
 
+from d2necks.errors import UserError
 from d2necks.modeling.heads.anchors import padded_size
 
 Inputs = list[dict[str, Any]]
@@ -33,6 +34,8 @@ class Detector(nn.Module):
         max_detections: int | None = 100,
     ) -> None:
         super().__init__()
+        if max_detections is not None and not (isinstance(max_detections, int) and max_detections > 0):
+            raise UserError(f"model.max_detections must be 1 or more, or None, but is {max_detections!r}.")
         self.backbone = backbone
         self.max_detections = max_detections
         self.memory_format = torch.contiguous_format

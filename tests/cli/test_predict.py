@@ -76,6 +76,7 @@ def test_names_stay_apart_and_a_damaged_image_is_skipped(shapes, trained, tmp_pa
 def test_photos_are_never_overwritten(shapes, trained, tmp_path, capsys):
     photos = shutil.copytree(shapes / "images/val", tmp_path / "photos")
     (tmp_path / "link").symlink_to(photos)
+    assert predict(trained, shapes / "images/train/train_0000.jpg", output=photos) == 0
     before = contents_of(photos)
     for source, output in ((photos, photos), (photos, tmp_path / "link"), (shapes / "images/val", photos)):
         assert predict(trained, source, output=output) == 1

@@ -13,7 +13,7 @@ from d2necks.data.loader import epoch_batches, train_batches
 from d2necks.data.mapper import training_input
 from d2necks.errors import UserError
 
-AUGMENTATIONS = [RandomZoom(160, 0.6, 1.5), RandomWindow(96), T.RandomFlip()]
+AUGMENTATIONS = [RandomZoom(160, 0.6, 1.5), RandomWindow(96, focus=0.5), T.RandomFlip()]
 
 
 def test_boxes_follow_the_pixels(tmp_path):
@@ -32,6 +32,18 @@ def test_boxes_follow_the_pixels(tmp_path):
             assert x["instances"].gt_classes.tolist() == [2]
             kept += 1
     assert kept > 20
+
+
+def test_a_focused_window_holds_its_object():
+    corners = set()
+    for seed in range(30):
+        np.random.seed(seed)
+        crop = RandomWindow(50, focus=1).get_transform(
+            np.zeros((40, 300, 3)), np.array([[200.0, 5, 230, 25]])
+        )
+        corners.add((crop.x0, crop.y0, crop.w, crop.h))
+    assert len(corners) > 5
+    assert corners <= {(x, 0, 50, 40) for x in range(180, 201)}
 
 
 @pytest.mark.parametrize(("size", "expected"), [((480, 640), (800, 1067)), ((1000, 200), (1333, 267))])

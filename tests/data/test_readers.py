@@ -144,6 +144,24 @@ def test_a_wrong_coco_entry_is_named(tmp_path, entry, change, cause):
         load_dataset(tmp_path)
 
 
+def test_val_is_not_followed_to_the_training_images(shapes, tmp_path):
+    root = shutil.copytree(shapes, tmp_path / "yolo")
+    (root / "data.yaml").write_text("train: images/train\nval: gone/images/train\nnames: [a, b, c]")
+    with pytest.raises(UserError, match="leads only to training images"):
+        load_dataset(root)
+    write_coco(tmp_path / "coco", "train.json", "images/a.jpg")
+    write_coco(tmp_path / "coco", "val.json", "elsewhere/a.jpg", coco_file() | {"annotations": []})
+    with pytest.raises(UserError, match="with different boxes"):
+        load_dataset(tmp_path / "coco")
+    assert len(load_dataset(tmp_path / "coco", val_images="elsewhere").in_both()) == 0
+
+
+def test_to_evaluate_only_val_is_needed_and_takes_the_model_s_classes(tmp_path):
+    write_coco(tmp_path, "annotations/instances_val2017.json", "val2017/a.jpg")
+    dataset = load_dataset(tmp_path, to_evaluate={"007": 1, "other": 2, "no": 3})
+    assert (len(dataset.train), dataset.val[0].objects["label"].tolist()) == (0, [2, 0])
+
+
 def test_without_val_the_same_images_are_held_out_wherever_the_folder_is(shapes, tmp_path):
     held = []
     for place in ("one", "two"):

@@ -115,6 +115,7 @@ def test_parameter_groups():
         ("model.head.conv = 3", "Did you mean 'model.head.convs'"),
         ("model.head.convs = lambda: 3", "which a checkpoint cannot store"),
         ("def broken(", "cannot load"),
+        ("train.epochs = ten", "mine.py, line 3: NameError"),
     ],
 )
 def test_mistakes_in_a_file(tmp_path, line, message):

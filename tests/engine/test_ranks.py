@@ -35,13 +35,6 @@ optimizer = L(SGD)(lr=0.01, momentum=0.9)
 """
 
 
-@pytest.fixture(scope="module", autouse=True)
-def on_cpus():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("CUDA_VISIBLE_DEVICES", "")
-        yield
-
-
 @pytest.fixture(scope="module")
 def arguments(shapes, tmp_path_factory):
     config = tmp_path_factory.mktemp("config") / "sgd.py"
@@ -136,14 +129,15 @@ def test_two_ranks_evaluate_each_image_once(shapes, trained, tmp_path):
     assert metrics_of(tmp_path)[-1]["bbox/AP"] == pytest.approx(metrics_of(trained)[-1]["bbox/AP"], abs=0.01)
 
 
-def test_one_rank_s_bad_image_gives_one_line(shapes, tmp_path):
-    root = shutil.copytree(shapes, tmp_path / "data")
+def test_one_rank_s_bad_image_saves_the_run_and_gives_one_line(shapes, tmp_path):
+    root, run = shutil.copytree(shapes, tmp_path / "data"), tmp_path / "run"
     file = root / "images/train/train_0003.jpg"
     file.write_bytes(file.read_bytes()[:2000])
-    result = run_process(
-        *TRAIN_NET, "--num-gpus=2", *train_arguments(root, tmp_path / "run", "train.max_iter=16")
-    )
+    result = run_process(*TRAIN_NET, "--num-gpus=2", *train_arguments(root, run, "train.max_iter=16"))
+    (line,) = result.stderr.splitlines()
     assert result.returncode == 1
-    assert result.stderr.splitlines() == [
-        f"error: cannot decode the image {file}: it is damaged, or not an image."
-    ]
+    assert line.startswith(f"error: cannot decode the image {file}")
+    assert (run / (run / "last_checkpoint").read_text()).exists()
+    file.unlink()
+    assert train(root, run, "train.max_iter=16", "--resume") == 0
+    assert "the training images or labels have changed" in (run / "log.txt").read_text()

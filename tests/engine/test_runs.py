@@ -1,5 +1,7 @@
 """Run folders: what they hold, resuming, evaluating, and that a mistake leaves them whole."""
 
+import os
+import re
 import shutil
 import signal
 import subprocess
@@ -74,7 +76,10 @@ def test_the_default_config_on_coco_s_layout(tmp_path):
         ("train.max_iters=5", "Did you mean 'train.max_iter'?"),
         ("model.head.num_classes=80", "model.head.num_classes is 80, but"),
         ("train.from_scratch=False", "the backbone has no weights"),
-        ("train.init_checkpoint=a.pth", "would not be loaded"),
+        ("train.init_checkpoint=a.pth", "there is no checkpoint or run folder a.pth"),
+        ("model.max_detections=-1", "1 or more"),
+        ("model.head.candidates=None", "must be of type int"),
+        ("data.augmentations=[flip]", "not a Detectron2 Augmentation"),
         ("train.accumulate=3", "Use a multiple of 3"),
         ("train.precision=int8", "unknown precision"),
         ("model.backbone.bottom_up.depth=19", "no ResNet of depth 19"),
@@ -94,8 +99,8 @@ def test_a_mistake_gives_one_line_and_writes_nothing(shapes, tmp_path, capsys, o
     ("extra", "message"),
     [
         ([], "already holds a run"),
-        (["--resume", "train.max_iter=200"], "train.max_iter was 120 and is now 200"),
-        (["--resume", "train.max_iter=120", "optimizer.lr=0.1"], "optimizer.lr was None and is now 0.1"),
+        (["--resume", "train.max_iter=200"], "fitted to 120 steps, and there are now 200"),
+        (["--resume", "train.max_iter=120", "train.seed=1"], "train.seed was 0 and is now 1"),
     ],
 )
 def test_a_run_is_not_overwritten(shapes, trained, capsys, extra, message):
@@ -105,13 +110,28 @@ def test_a_run_is_not_overwritten(shapes, trained, capsys, extra, message):
     assert contents_of(trained) == before
 
 
-def test_resume_refuses_other_labels_but_not_a_moved_folder(shapes, trained, tmp_path, capsys):
+def test_resume_follows_a_moved_folder_but_not_other_classes(shapes, trained, tmp_path, capsys):
     root, run = shutil.copytree(shapes, tmp_path / "data"), shutil.copytree(trained, tmp_path / "run")
     command = ["train", "--resume", f"train.output_dir={run}", f"data.root={root}"]
     assert main(command) == 0
-    (root / "labels/train/train_0000.txt").write_text("")
+    assert "have changed" not in capsys.readouterr().out
+    (root / "data.yaml").write_text("train: images/train\nval: images/val\nnames: [a, b, c]")
     assert main(command) == 1
-    assert "labels differ" in only_error(capsys)
+    line = only_error(capsys)
+    assert "the classes were circle" in line
+    advice = line[line.index("--config-file") :].replace("NEW", str(tmp_path / "new")).split()
+    assert main(["train", *advice, "train.max_iter=1"]) == 0
+    assert "the class layers are new" in capsys.readouterr().out
+
+
+def test_resume_applies_a_new_learning_rate_and_does_not_forget_it(shapes, trained, tmp_path, capsys):
+    run = shutil.copytree(trained, tmp_path / "run")
+    (run / "model_final.pth").unlink()
+    assert train(shapes, run, "--resume", "train.max_iter=120", "optimizer.lr=0") == 0
+    name = "head.cls_score.weight"
+    assert torch.equal(weights_of(run)[name], weights_of(run, "model_0000099.pth")[name])
+    assert train(shapes, run, "--resume", "train.max_iter=120") == 1
+    assert "optimizer.lr was 0" in only_error(capsys)
 
 
 def schedule_in(run):
@@ -136,17 +156,28 @@ def test_resume_ends_with_the_same_weights(shapes, tmp_path, config):
     assert schedule_in(broken) == schedule_in(tmp_path / "whole")
 
 
-@pytest.mark.parametrize(("ranks", "number"), [(1, signal.SIGINT), (2, signal.SIGTERM)])
-def test_a_signal_saves_and_stops(shapes, tmp_path, monkeypatch, ranks, number):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    arguments = train_arguments(
-        shapes, tmp_path, "train.max_iter=9999", "train.log_period=1", f"--num-gpus={ranks}"
-    )
+@pytest.mark.parametrize(
+    ("ranks", "number", "send"),
+    [
+        (1, signal.SIGINT, os.killpg),
+        (1, signal.SIGHUP, os.killpg),
+        (2, signal.SIGTERM, os.killpg),
+        (2, signal.SIGTERM, os.kill),
+    ],
+)
+def test_a_signal_saves_and_stops(shapes, tmp_path, ranks, number, send):
+    """`killpg` reaches the ranks and the loader workers too, as a terminal or a scheduler does."""
+    settings = ["train.max_iter=9999", "train.log_period=1", "data.workers=1", f"--num-gpus={ranks}"]
     with subprocess.Popen(
-        [*TRAIN_NET, *arguments], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        [*TRAIN_NET, *train_arguments(shapes, tmp_path, *settings)],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),  # The tests may run under nohup.
     ) as run:
         next(line for line in run.stdout if line.startswith("step 2/"))
-        run.send_signal(number)
+        send(run.pid, number)
         _, errors = run.communicate(timeout=120)
     checkpoint = torch.load(tmp_path / (tmp_path / "last_checkpoint").read_text(), weights_only=True)
     assert run.returncode == 130
@@ -186,7 +217,30 @@ def test_eval_only_refuses_other_classes_or_another_model(shapes, trained, tmp_p
     root = shutil.copytree(shapes, tmp_path / "data")
     (root / "data.yaml").write_text("train: images/train\nval: images/val\nnames: [square, circle, triangle]")
     assert main([*command, f"data.root={root}"]) == 1
-    assert "their order must be the same" in only_error(capsys)
+    assert "order must match" in only_error(capsys)
+
+
+def scored(capsys, model, *overrides):
+    assert main(["train", "--eval-only", f"train.init_checkpoint={model}", *overrides]) == 0
+    return int(re.search(r"(\d+) val images", capsys.readouterr().out)[1])
+
+
+def test_eval_only_scores_all_of_a_test_set_but_not_of_its_own_data(
+    shapes, trained, tmp_path, capsys, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    root = shutil.copytree(shapes, tmp_path / "data")
+    for entry in ("test: images/val", "train: gone\nval: images/val", "train: images/val"):
+        (root / "data.yaml").write_text(f"{entry}\nnames: [circle, square, triangle]")
+        assert scored(capsys, trained, f"data.root={root}") == 9
+        assert (
+            metrics_of(max((tmp_path / "output").iterdir()))[-1]["bbox/AP"]
+            == metrics_of(trained)[-1]["bbox/AP"]
+        )
+    assert train(root, tmp_path / "run") == 0
+    capsys.readouterr()
+    assert scored(capsys, tmp_path / "run") == 2
+    assert scored(capsys, tmp_path / "run", f"data.root={root.rename(tmp_path / 'moved')}") == 2
 
 
 def test_help_does_not_load_torch():
