@@ -15,4 +15,4 @@ data.augmentations = [L(T.RandomFlip)(), L(T.RandomFlip)(horizontal=False, verti
 data.test_size = [160, 160]
 
 train.update(epochs=8, from_scratch=True, init_checkpoint="", log_period=50)
-schedule.update(base_lr=4e-3, warmup_steps=50, backbone_lr_factor=1.0)
+schedule.update(base_lr=4e-3, warmup_steps=50)

@@ -9,20 +9,20 @@ from d2necks.data.augmentations import RandomWindow, RandomZoom
 from ..common.models.atss import model
 from ..common.schedule_1x import schedule, train
 
-model.backbone.bottom_up.update(depth=18, norm="BN", freeze_at=1)
+model.backbone.bottom_up.update(depth=18, norm="BN")
 model.backbone.necks[0].update(in_channels=[128, 256, 512], out_channels=64)
-model.head.update(convs=2, anchor_scale=5.0)
+model.head.update(convs=2, anchor_scale=4.0)
 model.max_detections = None
 
 # Small windows of images at about the test scale: small objects stay visible, and steps stay cheap.
 data = dict(
     root="",
     augmentations=[
-        L(RandomZoom)(long=512, low=0.6, high=1.3),
-        L(RandomWindow)(size=288),
+        L(RandomZoom)(long=416, low=0.6, high=1.3),
+        L(RandomWindow)(size=224, focus=0.8),
         L(T.RandomFlip)(prob=0.5),
     ],
-    test_size=[512, 512],
+    test_size=[448, 448],
 )
 
 train.update(epochs=30, batch_size=8, init_checkpoint="timm/resnet18.a1_in1k")
@@ -33,7 +33,6 @@ schedule.update(
     batch_exponent=0.5,
     warmup_steps=100,
     decay="cosine",
-    backbone_lr_factor=0.5,
     decay_vectors=False,
     clip_norm=10.0,
 )
