@@ -20,6 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _clear(folder: Path) -> None:
     """Remove what an earlier demo wrote, and nothing else."""
+    from d2necks.engine.run_folder import RunFolder
+
     make_folder(folder)
     if any(folder.iterdir()) and not (folder / MARKER).exists():
         raise UserError(
@@ -28,16 +30,8 @@ def _clear(folder: Path) -> None:
     (folder / MARKER).touch()
     for name in ("data", "predictions"):
         shutil.rmtree(folder / name, ignore_errors=True)
-    for pattern in (
-        "config.yaml",
-        "log.txt",
-        "metrics.json",
-        "last_checkpoint",
-        "model_*.pth",
-        "events.out.*",
-    ):
-        for file in folder.glob(pattern):
-            file.unlink()
+    for file in [*RunFolder(folder).own_files(), *folder.glob("events.out.*")]:
+        file.unlink()
 
 
 def run(args: argparse.Namespace) -> int:

@@ -57,13 +57,18 @@ class Split:
         return LabelledImage(str(self.files[index]), int(self.ids[index]), height, width, objects)
 
     @property
+    def counts(self) -> np.ndarray:
+        """The number of objects in each image."""
+        return np.diff(self.starts)
+
+    @property
     def owners(self) -> np.ndarray:
         """The index of each object's image."""
-        return np.repeat(np.arange(len(self)), np.diff(self.starts))
+        return np.repeat(np.arange(len(self)), self.counts)
 
     def subset(self, keep: np.ndarray) -> Self:
         """The images where `keep` (N,) is true."""
-        starts = np.concatenate([[0], np.diff(self.starts)[keep].cumsum()])
+        starts = np.concatenate([[0], self.counts[keep].cumsum()])
         return type(self)(
             self.files[keep], self.ids[keep], self.sizes[keep], starts, self.objects[keep[self.owners]]
         )

@@ -119,10 +119,6 @@ def _start_worker(_: int) -> None:
         threading.Thread(target=obey, daemon=True).start()
 
 
-def _unchanged(batch: Any) -> Any:
-    return batch
-
-
 def _load(make: Callable[[Any], Batch], jobs: Iterable[Any], workers: int) -> Iterator[Batch]:
     if not workers:
         yield from map(make, jobs)
@@ -132,7 +128,6 @@ def _load(make: Callable[[Any], Batch], jobs: Iterable[Any], workers: int) -> It
         batch_size=None,
         sampler=jobs,
         num_workers=workers,
-        collate_fn=_unchanged,
         worker_init_fn=_start_worker,
         # In a spawned rank the default is to spawn, which would copy the data set into every worker.
         multiprocessing_context="fork" if sys.platform == "linux" else None,

@@ -78,14 +78,14 @@ def _run_rank(job: Callable[[], object], url: str, rank: int, local_rank: int, w
     distributed.destroy_process_group()
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
 
 
 def _spawn(job: Callable[[], object], cluster: Cluster) -> None:
-    url = f"tcp://127.0.0.1:{_free_port()}" if cluster.dist_url == "auto" else cluster.dist_url
+    url = f"tcp://127.0.0.1:{free_port()}" if cluster.dist_url == "auto" else cluster.dist_url
     errors = multiprocessing.get_context("spawn").SimpleQueue()
     threads = max(1, torch.get_num_threads() // cluster.num_gpus)
     ranks = multiprocessing.spawn(_child, (job, cluster, url, threads, errors), cluster.num_gpus, join=False)

@@ -34,32 +34,32 @@ def split_overrides(overrides: Iterable[str]) -> dict[str, str]:
 def apply_overrides(config: Config, overrides: dict[str, str]) -> None:
     """In place. An item of a list is `necks.0` or `necks[0]`."""
     for key, text in overrides.items():
-        path = key.replace("[", ".").replace("]", "").split(".")
+        *parents, last = key.replace("[", ".").replace("]", "").split(".")
         node: Any = config
-        for depth, name in enumerate(path):
-            known = _children(node, path[:depth])
-            if name not in known or (depth < len(path) - 1 and isinstance(node, dict) and name not in node):
-                siblings = [".".join([*path[:depth], other, *path[depth + 1 :]]) for other in known]
-                others = siblings if depth == len(path) - 1 else []
-                hint = nearest(key, [*others, *(leaf for leaf, _ in leaves(config))])
-                raise UserError(f"unknown key {key!r}.{hint}")
-            index = int(name) if isinstance(node, list) else name
-            if depth < len(path) - 1:
-                node = node[index]
-            else:
-                node[index] = parse_text(text) if key in _TEXT_KEYS else _parse(key, text, known[name])
+        for name in parents:
+            node = _children(node).get(name)
+        known = _settable(node, parents)
+        if last not in known:
+            siblings = (".".join([*parents, other]) for other in known)
+            hint = nearest(key, [*siblings, *(leaf for leaf, _ in leaves(config))])
+            raise UserError(f"unknown key {key!r}.{hint}")
+        value = parse_text(text) if key in _TEXT_KEYS else _parse(key, text, known[last])
+        node[int(last) if isinstance(node, list) else last] = value
 
 
-def _children(node: Any, path: list[str]) -> dict[str, Any]:
-    """What may be set under a node, with the present values: its keys, and its target's other arguments."""
+def _children(node: Any) -> dict[str, Any]:
     if isinstance(node, list):
         return {str(index): item for index, item in enumerate(node)}
-    if not isinstance(node, dict):
-        return {}
-    if "_target_" in node:
-        return {name: p.default for name, p in parameters(find_target(node["_target_"])).items()} | node
+    return node if isinstance(node, dict) else {}
+
+
+def _settable(node: Any, path: list[str]) -> dict[str, Any]:
+    """What may be set under a node, with the present values: its keys, and its target's other arguments."""
+    present = _children(node)
+    if "_target_" in present:
+        return {name: p.default for name, p in parameters(find_target(present["_target_"])).items()} | present
     settings = SECTIONS.get(".".join(path))
-    return (vars(settings()) if settings else {}) | node
+    return (vars(settings()) if settings else {}) | present
 
 
 def parse_text(text: str) -> str:

@@ -4,12 +4,9 @@ import math
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
-
 from d2necks.data.dataset import Dataset, trainable
 from d2necks.data.layout import load_dataset
 from d2necks.data.loader import steps_per_epoch, without_backgrounds
-from d2necks.engine.checkpoint import Checkpoint
 from d2necks.engine.config import Config, differences, leaves, resolve
 from d2necks.engine.launch import Cluster
 from d2necks.engine.overrides import parse_text, split_overrides
@@ -64,7 +61,8 @@ class Plan:
 def plan_training(config_file: str | None, overrides: list[str], cluster: Cluster, resume: bool) -> Plan:
     pairs = split_overrides(overrides)
     sources = for_training(config_file, pairs, resume)
-    train = TrainSettings(**resolve(sources.config)["train"])
+    settings = resolve(sources.config)
+    train, data = TrainSettings(**settings["train"]), DataSettings(**settings["data"])
     shares = cluster.world_size * train.accumulate
     if train.batch_size % shares:
         raise UserError(
@@ -79,7 +77,6 @@ def plan_training(config_file: str | None, overrides: list[str], cluster: Cluste
     if not (train.from_scratch or train.init_checkpoint):
         raise UserError("the backbone has no weights. Set train.init_checkpoint, or train.from_scratch=True.")
 
-    data = DataSettings(**resolve(sources.config)["data"])
     dataset = _for_training(_read(data), data)
     if not trainable(dataset.train.objects).any():
         raise UserError(f"the train split of {data.root} has no boxes, or only crowds (iscrowd).")
@@ -97,9 +94,7 @@ def plan_training(config_file: str | None, overrides: list[str], cluster: Cluste
 
 
 def plan_evaluation(config_file: str | None, overrides: list[str], cluster: Cluster) -> Plan:
-    sources = for_evaluation(config_file, split_overrides(overrides))
-    assert sources.checkpoint
-    trained = Checkpoint.read(sources.checkpoint)
+    sources, trained = for_evaluation(config_file, split_overrides(overrides))
     data, classes = DataSettings(**resolve(sources.config)["data"]), trained.class_names
     dataset = _read(data, dict(zip(classes, trained.category_ids, strict=True)))
     if dataset.classes != classes:
@@ -116,10 +111,8 @@ def plan_evaluation(config_file: str | None, overrides: list[str], cluster: Clus
         else:
             dataset = replace(dataset, train=dataset.val, val=dataset.train)
             notes.append("the data has no val split, so all of its images are scored")
-    if sources.config["model"].get("max_detections", 100) is None:
-        before = trained.config["model"].get("max_detections", 100)
-        sources.config["model"]["max_detections"] = max(before, _detections_for(dataset))
-    config = _fit(sources.config, dataset, sources.folder)
+    kept_in_training = trained.config["model"].get("max_detections", 100)
+    config = _fit(sources.config, dataset, sources.folder, least_detections=kept_in_training)
     for key, text in differences(trained.config, config).items():
         if key.startswith(("model.", "data.test_size")):
             notes.append(f"unlike in training, {text}")
@@ -138,11 +131,11 @@ def _for_training(dataset: Dataset, data: DataSettings) -> Dataset:
 
 def _detections_for(dataset: Dataset) -> int:
     """COCO's 100, unless an image has more objects than that."""
-    most = max(np.diff(split.starts).max(initial=0) for split in (dataset.train, dataset.val))
+    most = max(split.counts.max(initial=0) for split in (dataset.train, dataset.val))
     return 100 if most <= 100 else 100 * math.ceil(2 * most / 100)
 
 
-def _fit(config: Config, dataset: Dataset, folder: RunFolder) -> Config:
+def _fit(config: Config, dataset: Dataset, folder: RunFolder, least_detections: int = 0) -> Config:
     """Resolve the config, with what comes from the data."""
     count = len(dataset.classes)
     if config["data"].get("num_classes") is None:
@@ -156,7 +149,7 @@ def _fit(config: Config, dataset: Dataset, folder: RunFolder) -> Config:
                 f"Leave it to the data, or set it to {count}."
             )
     if config["model"].get("max_detections", 100) is None:
-        config["model"]["max_detections"] = _detections_for(dataset)
+        config["model"]["max_detections"] = max(least_detections, _detections_for(dataset))
     if config["train"]["from_scratch"]:
         _unfreeze(config)
     return config

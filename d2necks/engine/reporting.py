@@ -8,7 +8,6 @@ from contextlib import ExitStack
 from datetime import datetime, timedelta
 from typing import Self
 
-import numpy as np
 from detectron2.utils import comm
 from detectron2.utils.events import EventStorage, JSONWriter, TensorboardXWriter
 from tqdm import tqdm
@@ -25,8 +24,7 @@ def describe(plan: Plan, hardware: Hardware, weights: str, training: bool) -> st
     dataset, train, ranks = plan.dataset, plan.train, plan.cluster.world_size
     splits = {"train": dataset.train, "val": dataset.val} if training else {"val": dataset.val}
     sizes = [
-        f"{len(split)} {name} images ({(np.diff(split.starts) == 0).sum()} empty), "
-        f"{len(split.objects)} objects"
+        f"{len(split)} {name} images ({(split.counts == 0).sum()} empty), {len(split.objects)} objects"
         for name, split in splits.items()
     ]
     held_out = " (held out from train, as the data has no val split)" if dataset.held_out else ""
@@ -43,8 +41,9 @@ def describe(plan: Plan, hardware: Hardware, weights: str, training: bool) -> st
     }
     if training:
         schedule, share = plan.schedule, train.batch_size // ranks // train.accumulate
-        drops = [round(drop * plan.steps) for drop in schedule.settings.drops]
-        decay = "cosine decay" if schedule.settings.decay == "cosine" else f"x0.1 at steps {drops}"
+        decay = (
+            "cosine decay" if schedule.settings.decay == "cosine" else f"x0.1 at steps {schedule.drop_steps}"
+        )
         rows |= {
             "batch": f"{train.batch_size} = {ranks} rank(s) x {train.accumulate} pass(es) x {share} image(s)",
             "learning rate": f"{schedule.peak:.4g}, after {schedule.warmup_steps} warm-up steps; {decay}",

@@ -28,11 +28,14 @@ class RunFolder:
     def metrics(self) -> Path:
         return self.path / "metrics.json"
 
+    def own_files(self) -> list[Path]:
+        """The files here that a run would write over."""
+        named = (self.config, self.log, self.metrics, self.path / POINTER)
+        return [*(file for file in named if file.exists()), *self.path.glob("model_*.pth")]
+
     @property
     def used(self) -> bool:
-        """Whether a run here would write over something."""
-        files = (self.config, self.log, self.metrics, self.path / POINTER)
-        return any(file.exists() for file in files) or any(self.path.glob("model_*.pth"))
+        return bool(self.own_files())
 
     def for_evaluation(self) -> "RunFolder":
         """The first of `eval`, `eval_2`, ... in this folder that is free."""
@@ -50,12 +53,12 @@ class RunFolder:
             with replacing(self.metrics) as stream:
                 stream.writelines(line for line in lines if json.loads(line)["iteration"] < start)
 
-    def save(self, checkpoint: Checkpoint, final: bool, keep: int) -> Path:
+    def save(self, checkpoint: Checkpoint, keep: int) -> None:
         """Named as in Detectron2, by the last step done, counted from 0. The latest `keep` of those stay."""
+        final = checkpoint.steps_done == checkpoint.steps_planned
         file = self.path / (FINAL if final else f"model_{checkpoint.steps_done - 1:07d}.pth")
         checkpoint.write(file)
         with replacing(self.path / POINTER) as stream:
             stream.write(file.name.encode())
         for old in periodic_checkpoints(self.path)[:-keep]:
             old.unlink()
-        return file

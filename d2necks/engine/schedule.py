@@ -36,12 +36,16 @@ class Schedule:
     def warmup_steps(self) -> int:
         return min(self.settings.warmup_steps, int(self.settings.warmup_share * self.steps))
 
+    @property
+    def drop_steps(self) -> list[int]:
+        return [round(drop * self.steps) for drop in self.settings.drops]
+
     def lr(self, step: int) -> float:
         """Steps count from 0."""
         if self.settings.decay == "cosine":
             factor = (1 + math.cos(math.pi * step / self.steps)) / 2
         else:
-            factor = 0.1 ** sum(step >= round(drop * self.steps) for drop in self.settings.drops)
+            factor = 0.1 ** sum(step >= drop for drop in self.drop_steps)
         if step < self.warmup_steps:
             start = self.settings.warmup_factor
             factor *= start + (1 - start) * step / max(1, self.warmup_steps - 1)

@@ -68,7 +68,7 @@ def for_training(config_file: str | None, overrides: dict[str, str], resume: boo
     return Sources(config, folder, checkpoint)
 
 
-def for_evaluation(config_file: str | None, overrides: dict[str, str]) -> Sources:
+def for_evaluation(config_file: str | None, overrides: dict[str, str]) -> tuple[Sources, Checkpoint]:
     """The weights are `train.init_checkpoint` if the command gives it, and otherwise the run's latest.
 
     With no config file, the model is the one that they were trained as.
@@ -76,7 +76,8 @@ def for_evaluation(config_file: str | None, overrides: dict[str, str]) -> Source
     weights, given = (_given_path(overrides, f"train.{key}") for key in ("init_checkpoint", "output_dir"))
     if not config_file and (model := weights or given):
         checkpoint = find_checkpoint(model)
-        config = _from_store(Checkpoint.read(checkpoint).config, checkpoint, overrides)
+        trained = Checkpoint.read(checkpoint)
+        config = _from_store(trained.config, checkpoint, overrides)
         folder = RunFolder(given or OUTPUT)
         if root := _given_path(overrides, "data.root"):
             # These may be about the folder that it was trained on.
@@ -95,4 +96,7 @@ def for_evaluation(config_file: str | None, overrides: dict[str, str]) -> Source
                 "Set train.output_dir to a run, or train.init_checkpoint to a checkpoint."
             )
         checkpoint = find_checkpoint(model)
-    return Sources(config, folder if given and not folder.used else folder.for_evaluation(), checkpoint)
+        trained = Checkpoint.read(checkpoint)
+    if not given or folder.used:
+        folder = folder.for_evaluation()
+    return Sources(config, folder, checkpoint), trained

@@ -6,12 +6,13 @@ from typing import Any
 
 import torch
 from detectron2.utils import comm
-from torch import distributed, nn, optim
+from torch import nn, optim
 from torch.nn.parallel import DistributedDataParallel
 
 from d2necks.data.loader import Batch
 from d2necks.engine.hardware import Hardware
 from d2necks.errors import UserError
+from d2necks.modeling.ranks import mean_across_ranks
 
 
 class Stepper:
@@ -56,9 +57,7 @@ class Stepper:
                 parts.append(torch.stack(list(losses.values())) / self.accumulate)
                 self.scaler.scale(parts[-1].sum()).backward()
 
-        means = torch.stack(parts).detach().sum(0) / comm.get_world_size()
-        if comm.get_world_size() > 1:
-            distributed.all_reduce(means)
+        means = mean_across_ranks(torch.stack(parts).detach().sum(0))
         self.scaler.unscale_(self.optimizer)
         norm = nn.utils.get_total_norm([p.grad for p in self.parameters if p.grad is not None])
         metrics = dict(zip([*losses, "grad_norm"], torch.cat([means, norm[None]]).tolist(), strict=True))

@@ -5,11 +5,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
-from detectron2.utils import comm
-from torch import distributed
 
 from d2necks.data.loader import Batch
 from d2necks.errors import UserError
+from d2necks.modeling.ranks import sum_across_ranks
 
 
 @contextmanager
@@ -48,6 +47,4 @@ class StopRequest:
         except UserError as error:
             self.error = error
         reasons = torch.tensor(len(self.signals) + (batch is None), device=self.device)
-        if comm.get_world_size() > 1:
-            distributed.all_reduce(reasons)
-        return None if reasons else batch
+        return None if sum_across_ranks(reasons) else batch

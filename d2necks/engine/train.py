@@ -164,7 +164,7 @@ def _step(stepper: Stepper, batch: Batch, number: int, lr: float) -> dict[str, f
 
 def _save(plan: Plan, model: Detector, stepper: Stepper, done: int) -> None:
     if comm.is_main_process():
-        dataset, final = plan.dataset, done == plan.steps
+        dataset = plan.dataset
         checkpoint = Checkpoint(
             model={name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items()},
             config=plan.config,
@@ -173,9 +173,9 @@ def _save(plan: Plan, model: Detector, stepper: Stepper, done: int) -> None:
             steps_done=done,
             steps_planned=plan.steps,
             data_digest=dataset.digest(),
-            trainer={} if final else stepper.state_dict(),
+            trainer={} if done == plan.steps else stepper.state_dict(),
         )
-        plan.folder.save(checkpoint, final, plan.train.keep_checkpoints)
+        plan.folder.save(checkpoint, plan.train.keep_checkpoints)
 
 
 def _save_and_stop(

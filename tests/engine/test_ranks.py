@@ -1,13 +1,13 @@
 """Several ranks, and accumulation, through `train_net.py`."""
 
 import shutil
-import socket
 import subprocess
 import sys
 
 import pytest
 import torch
 
+from d2necks.engine.launch import free_port
 from tests.helpers import (
     TRAIN_NET,
     metrics_of,
@@ -69,11 +69,6 @@ def test_two_ranks(arguments, assert_same_update, tmp_path):
     assert (result.returncode, result.stderr) == (0, "")
     assert result.stdout.count("no CUDA, so 2 CPU processes over gloo") == 1
     assert_same_update(tmp_path)
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
 
 
 def test_two_machines(arguments, assert_same_update, tmp_path):

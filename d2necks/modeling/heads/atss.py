@@ -8,14 +8,14 @@ from detectron2.layers import batched_nms
 from detectron2.modeling.anchor_generator import DefaultAnchorGenerator
 from detectron2.modeling.box_regression import Box2BoxTransform
 from detectron2.structures import Boxes, Instances
-from detectron2.utils import comm
-from torch import Tensor, distributed, nn
+from torch import Tensor, nn
 from torch.nn import functional as F
 from torchvision.ops import generalized_box_iou_loss, sigmoid_focal_loss
 
 from d2necks.layers import at_least_float32, build_norm, full_precision
 from d2necks.modeling.heads.anchors import in_own_padding
 from d2necks.modeling.heads.atss_targets import assign, centerness
+from d2necks.modeling.ranks import mean_across_ranks
 
 
 def _tower(channels: int, convs: int) -> nn.Sequential:
@@ -29,12 +29,6 @@ def _tower(channels: int, convs: int) -> nn.Sequential:
 def _per_anchor(x: Tensor) -> Tensor:
     """(N, K, H, W) -> (N, H W, K), in at least float32."""
     return at_least_float32(x.permute(0, 2, 3, 1).flatten(1, 2))
-
-
-def _mean_across_ranks(x: Tensor) -> Tensor:
-    if comm.get_world_size() > 1:
-        distributed.all_reduce(x)
-    return x / comm.get_world_size()
 
 
 class ATSSHead(nn.Module):
@@ -119,7 +113,7 @@ class ATSSHead(nn.Module):
             )
             # An image with no positive anchor counts as having one.
             totals = torch.stack([positive.sum(1).clamp(min=1).sum().to(weights.dtype), weights.sum()])
-            positives, total_weight = _mean_across_ranks(totals).clamp(min=1)
+            positives, total_weight = mean_across_ranks(totals).clamp(min=1)
             return {
                 "loss_cls": class_loss / positives,
                 "loss_box_reg": self.box_loss_weight * box_loss / total_weight,
