@@ -7,11 +7,11 @@ from torch import Tensor
 from torch.nn import functional as F
 
 
-def resize_like(x: Tensor, like: Tensor, mode: str = "nearest") -> Tensor:
+def resize_like(x: Tensor, like: Tensor, mode: str = "nearest", align_corners: bool | None = None) -> Tensor:
     """Resize `x` to the height and width of `like`. Levels of odd size are not a factor of two apart."""
     if x.shape[-2:] == like.shape[-2:]:
         return x
-    return F.interpolate(x, size=like.shape[-2:], mode=mode)
+    return F.interpolate(x, size=like.shape[-2:], mode=mode, align_corners=align_corners)
 
 
 def at_least_float32(x: Tensor) -> Tensor:

@@ -8,8 +8,10 @@ from d2necks.errors import UserError
 from d2necks.layers.neck import Neck
 from d2necks.layers.ops import resize_like
 
+CONV_LEVELS = ("conv", "conv_relu", "input_conv", "input_conv_relu")
 
-def _conv(in_channels: int, out_channels: int, size: int, stride: int = 1) -> nn.Conv2d:
+
+def xavier_conv(in_channels: int, out_channels: int, size: int, stride: int = 1) -> nn.Conv2d:
     conv = nn.Conv2d(in_channels, out_channels, size, stride, size // 2)
     nn.init.xavier_uniform_(conv.weight)
     assert conv.bias is not None
@@ -31,10 +33,10 @@ class ConvLevels(nn.Module):
 
     num_levels = 2
 
-    def __init__(self, channels: int, relu: bool) -> None:
+    def __init__(self, in_channels: int, channels: int, relu: bool) -> None:
         super().__init__()
-        self.p6 = _conv(channels, channels, 3, 2)
-        self.p7 = _conv(channels, channels, 3, 2)
+        self.p6 = xavier_conv(in_channels, channels, 3, 2)
+        self.p7 = xavier_conv(channels, channels, 3, 2)
         self.relu = relu
 
     def forward(self, top: Tensor) -> list[Tensor]:
@@ -61,7 +63,8 @@ class Pyramid(Neck):
         in_channels: of each input map, fine to coarse.
         out_channels: of every output.
         first_level: the finest input has stride `2 ** first_level`, and its output is `p{first_level}`.
-        extra_levels: made from the coarsest output: 'subsample' (one), 'conv' or 'conv_relu' (two), 'none'.
+        extra_levels: 'subsample' (one) or 'conv' (two), from the coarsest output; 'input_conv' (two), from
+            the coarsest input; or 'none'. 'conv_relu' and 'input_conv_relu' have a ReLU between the two.
     """
 
     def __init__(
@@ -74,37 +77,40 @@ class Pyramid(Neck):
         super().__init__(in_channels, out_channels)
         self.levels = range(first_level, first_level + len(in_channels))
         for level, channels in zip(self.levels, in_channels, strict=True):
-            self.add_module(f"fpn_lateral{level}", _conv(channels, out_channels, 1))
-            self.add_module(f"fpn_output{level}", _conv(out_channels, out_channels, 3))
+            self.add_module(f"fpn_lateral{level}", xavier_conv(channels, out_channels, 1))
+            self.add_module(f"fpn_output{level}", xavier_conv(out_channels, out_channels, 3))
+        self.extra_from_input = extra_levels.startswith("input_")
         self.top_block: SubsampledLevel | ConvLevels | None
         if extra_levels == "subsample":
             self.top_block = SubsampledLevel()
-        elif extra_levels in ("conv", "conv_relu"):
-            self.top_block = ConvLevels(out_channels, relu=extra_levels == "conv_relu")
+        elif extra_levels in CONV_LEVELS:
+            source = in_channels[-1] if self.extra_from_input else out_channels
+            self.top_block = ConvLevels(source, out_channels, relu=extra_levels.endswith("relu"))
         elif extra_levels == "none":
             self.top_block = None
         else:
-            raise UserError(
-                f"unknown extra_levels {extra_levels!r}. Use 'subsample', 'conv', 'conv_relu' or 'none'."
-            )
+            known = ["subsample", *CONV_LEVELS, "none"]
+            raise UserError(f"unknown extra_levels {extra_levels!r}. Use one of {known}.")
 
     def merge(self, laterals: list[Tensor], image: Tensor | None) -> list[Tensor]:
         """Exchange information between the levels, fine to coarse, keeping their shapes."""
         raise NotImplementedError
 
+    def finish(self, outputs: list[Tensor]) -> list[Tensor]:
+        """Anything that follows the output convolutions, ahead of the extra levels."""
+        return outputs
+
     def output_strides(self, strides: Mapping[str, int]) -> dict[str, int]:
-        if list(strides.values()) != [2**level for level in self.levels]:
-            raise UserError(
-                f"the neck has first_level={self.levels.start}, but its inputs have strides {dict(strides)}."
-            )
+        self.check_strides(strides, self.levels)
         stop = self.levels.stop + (self.top_block.num_levels if self.top_block else 0)
         return {f"p{level}": 2**level for level in range(self.levels.start, stop)}
 
     def forward(self, features: Mapping[str, Tensor], image: Tensor | None = None) -> dict[str, Tensor]:
-        merged = self.merge(self._each_level("fpn_lateral", list(features.values())), image)
-        outputs = self._each_level("fpn_output", merged)
+        inputs = list(features.values())
+        merged = self.merge(self._each_level("fpn_lateral", inputs), image)
+        outputs = self.finish(self._each_level("fpn_output", merged))
         if self.top_block is not None:
-            outputs += self.top_block(outputs[-1])
+            outputs += self.top_block((inputs if self.extra_from_input else outputs)[-1])
         return {f"p{level}": x for level, x in enumerate(outputs, self.levels.start)}
 
     def _each_level(self, name: str, maps: list[Tensor]) -> list[Tensor]:

@@ -30,7 +30,7 @@ class NeckBackbone(Backbone):
         shapes = bottom_up.output_shape()
         channels = [shape.channels for shape in shapes.values()]
         strides = {name: shape.stride for name, shape in shapes.items()}
-        self._size_divisibility = max(strides.values())
+        self._size_divisibility = max(*strides.values(), *(neck.pad_multiple for neck in self.necks))
         for index, neck in enumerate(self.necks):
             if list(neck.in_channels) != channels:
                 raise UserError(

@@ -10,21 +10,28 @@ from detectron2.structures import ImageList, Instances
 from torch import Tensor, nn
 
 from d2necks.errors import UserError
+from d2necks.modeling import views
+from d2necks.modeling.heads import semantic
 from d2necks.modeling.heads.anchors import padded_size
+from d2necks.modeling.heads.dense import DenseHead
+from d2necks.modeling.heads.roi import Features, RoIHeads
+from d2necks.modeling.heads.rpn import RPN
 
 Inputs = list[dict[str, Any]]
-Features = dict[str, Tensor]
 
 
 class Detector(nn.Module):
     """Takes Detectron2's inputs, with each "image" as RGB (3, H, W) in 0-255.
 
     In training it returns the losses. Otherwise it returns, for each image, `{"instances": ...}` with the
-    best `max_detections` (all, if None), best first, scaled to the input's "height" and "width".
+    best `max_detections` (all, if None), best first, scaled to the input's "height" and "width". An input
+    with "views" is seen in each of them: see `views`.
     """
 
     pixel_mean: Tensor
     pixel_std: Tensor
+    masks = False
+    nms_threshold: float
 
     def __init__(
         self,
@@ -46,43 +53,84 @@ class Detector(nn.Module):
     def device(self) -> torch.device:
         return self.pixel_mean.device
 
-    def losses(self, images: ImageList, features: Features, targets: list[Instances]) -> dict[str, Tensor]:
-        raise NotImplementedError
-
-    def detect(self, images: ImageList, features: Features) -> list[Instances]:
-        """Each image's detections after NMS, best first."""
-        raise NotImplementedError
-
-    def forward(self, inputs: Inputs) -> dict[str, Tensor] | list[dict[str, Instances]]:
-        if self.training:
-            return self.losses(*self._extract(inputs), [x["instances"].to(self.device) for x in inputs])
-        # Padding reaches the output through every norm and pooling over a whole map. So that an image's
-        # detections do not depend on its batch, only images of one padded size run together.
-        groups = defaultdict(list)
-        for index, x in enumerate(inputs):
-            groups[padded_size(x["image"].shape[1:], self.backbone.size_divisibility)].append(index)
-        found: dict[int, Instances] = {}
-        for group in groups.values():
-            found.update(zip(group, self.detect(*self._extract([inputs[i] for i in group])), strict=True))
-        return [{"instances": self._finish(found[index], x)} for index, x in enumerate(inputs)]
-
-    def _extract(self, inputs: Inputs) -> tuple[ImageList, Features]:
+    def extract(self, inputs: Inputs) -> tuple[ImageList, Features]:
         pixels = [(x["image"].to(self.device) - self.pixel_mean) / self.pixel_std for x in inputs]
         images = ImageList.from_tensors(pixels, self.backbone.size_divisibility)
         return images, self.backbone(images.tensor.contiguous(memory_format=self.memory_format))
 
-    def _finish(self, found: Instances, x: dict[str, Any]) -> Instances:
-        height, width = found.image_size
-        found = detector_postprocess(found, x.get("height", height), x.get("width", width))
-        return found[: self.max_detections]
+    def losses(self, images: ImageList, features: Features, targets: list[Instances]) -> dict[str, Tensor]:
+        raise NotImplementedError
+
+    def detect(self, images: ImageList, features: Features) -> list[Instances]:
+        """Each image's boxes after NMS, best first."""
+        raise NotImplementedError
+
+    def segment(self, features: Features, found: list[Instances]) -> Sequence[Tensor]:
+        """If the detector has `masks`: each image's probabilities (D, S, S), within its boxes."""
+        raise NotImplementedError
+
+    def forward(self, inputs: Inputs) -> dict[str, Tensor] | list[dict[str, Instances]]:
+        if self.training:
+            return self.losses(*self.extract(inputs), [x["instances"].to(self.device) for x in inputs])
+        # Padding reaches the output through every norm and pooling over a whole map. So that an image's
+        # detections do not depend on its batch, only images of one padded size run together.
+        groups = defaultdict(list)
+        found: dict[int, Instances] = {}
+        for index, x in enumerate(inputs):
+            if "views" in x:
+                found[index] = self._find_in_views(x)
+            else:
+                groups[padded_size(x["image"].shape[1:], self.backbone.size_divisibility)].append(index)
+        for group in groups.values():
+            found.update(zip(group, self._find([inputs[i] for i in group]), strict=True))
+        return [{"instances": _in_own_pixels(found[index], x)} for index, x in enumerate(inputs)]
+
+    def _best(self, found: Instances) -> Instances:
+        return found[found.pred_boxes.nonempty()][: self.max_detections]
+
+    def _find(self, inputs: Inputs) -> list[Instances]:
+        images, features = self.extract(inputs)
+        found = [self._best(x) for x in self.detect(images, features)]
+        if self.masks:
+            for x, masks in zip(found, self.segment(features, found), strict=True):
+                x.pred_masks = masks[:, None]
+        return found
+
+    def _find_in_views(self, x: dict[str, Any]) -> Instances:
+        """The boxes of all views are merged. Then each view gives a mask for each, and those are averaged."""
+        size, parts, seen = (x["height"], x["width"]), [], []
+        for view in x["views"]:
+            images, features = self.extract([view])
+            parts.append(views.from_view(self._best(self.detect(images, features)[0]), view, size))
+            if self.masks:
+                seen.append((view, features))
+        every = Instances.cat(parts)
+        found = self._best(views.vote(every) if x["vote"] else views.suppress(every, self.nms_threshold))
+        if self.masks:
+            masks = [
+                self.segment(features, [views.to_view(found, view)])[0].flip([2] if view["flipped"] else [])
+                for view, features in seen
+            ]
+            found.pred_masks = torch.stack(masks).mean(0)[:, None]
+        return found
+
+
+def _in_own_pixels(found: Instances, x: dict[str, Any]) -> Instances:
+    height, width = found.image_size
+    found = detector_postprocess(found, x.get("height", height), x.get("width", width))
+    if found.has("pred_masks"):
+        found.pred_masks = found.pred_masks.bool()  # With no detection, Detectron2 gives bytes.
+    return found
 
 
 class OneStageDetector(Detector):
     """A dense head on the pyramid. The other arguments are those of `Detector`."""
 
-    def __init__(self, *, head: nn.Module, **kwargs: Any) -> None:
+    def __init__(self, *, head: DenseHead, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.head: Any = head
+        self.head = head
+        self.nms_threshold = head.nms_threshold
+        head.anchor_generator.pad_multiple = self.backbone.size_divisibility
 
     def losses(self, images: ImageList, features: Features, targets: list[Instances]) -> dict[str, Tensor]:
         return self.head.losses(list(features.values()), targets)
@@ -94,15 +142,30 @@ class OneStageDetector(Detector):
 class TwoStageDetector(Detector):
     """Proposals, then RoI heads, named as in Detectron2. The other arguments are those of `Detector`."""
 
-    def __init__(self, *, proposal_generator: nn.Module, roi_heads: nn.Module, **kwargs: Any) -> None:
+    def __init__(self, *, proposal_generator: RPN, roi_heads: RoIHeads, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.proposal_generator = proposal_generator
         self.roi_heads = roi_heads
+        self.masks, self.nms_threshold = roi_heads.masks, roi_heads.nms_threshold
+        self.proposal_generator.anchor_generator.pad_multiple = self.backbone.size_divisibility
+
+    def extract(self, inputs: Inputs) -> tuple[ImageList, Features]:
+        images, features = super().extract(inputs)
+        if "sem_seg" in inputs[0]:
+            labels = [x["sem_seg"].to(self.device) for x in inputs]
+            padded = ImageList.from_tensors(labels, self.backbone.size_divisibility, semantic.IGNORED)
+            features = features | {semantic.LABELS: padded.tensor}
+        return images, features | self.roi_heads.prepare(features)
 
     def losses(self, images: ImageList, features: Features, targets: list[Instances]) -> dict[str, Tensor]:
         proposals, proposal_losses = self.proposal_generator(images, features, targets)
-        return {**self.roi_heads(images, features, proposals, targets)[1], **proposal_losses}
+        return (
+            self.roi_heads.losses(features, [x.proposal_boxes for x in proposals], targets) | proposal_losses
+        )
 
     def detect(self, images: ImageList, features: Features) -> list[Instances]:
         proposals, _ = self.proposal_generator(images, features)
-        return self.roi_heads(images, features, proposals)[0]
+        return self.roi_heads.detect(features, [x.proposal_boxes for x in proposals], images.image_sizes)
+
+    def segment(self, features: Features, found: list[Instances]) -> Sequence[Tensor]:
+        return self.roi_heads.segment(features, found)

@@ -20,7 +20,8 @@ class RescueMatcher(Matcher):
         matches, labels = super().__call__(ious)
         if ious.numel():
             best = ious.amax(1, keepdim=True)
-            box, anchor = ((ious == best) & (best >= self.rescue_floor)).nonzero(as_tuple=True)
+            rescued = (best >= self.rescue_floor) & (best > 0)
+            box, anchor = ((ious == best) & rescued).nonzero(as_tuple=True)
             matches = matches.scatter_reduce(0, anchor, box, "amax", include_self=False)
             labels[anchor] = 1
         return matches, labels

@@ -3,14 +3,12 @@
 from collections.abc import Sequence
 
 import torch
-from detectron2.modeling.anchor_generator import DefaultAnchorGenerator
-from detectron2.modeling.box_regression import Box2BoxTransform
 from detectron2.modeling.proposal_generator import rpn
 from detectron2.structures import Boxes, Instances, pairwise_iou
 from torch import Tensor
 
 from d2necks.layers import at_least_float32
-from d2necks.modeling.heads.anchors import in_own_padding
+from d2necks.modeling.heads.anchors import Anchors, box_coder
 from d2necks.modeling.heads.matcher import RescueMatcher
 
 
@@ -23,7 +21,11 @@ class _Head(rpn.StandardRPNHead):
 
 
 class RPN(rpn.RPN):
-    """Reads the maps `p{level}`, with anchors of `anchor_scale` strides. Pairs are (training, test)."""
+    """Reads the maps `p{level}`, with anchors of `anchor_scale` strides. Pairs are (training, test).
+
+    With `inside_only`, anchors that cross the image's border are not trained on. `box_loss_beta` is that of
+    the smooth L1 loss.
+    """
 
     def __init__(
         self,
@@ -38,24 +40,23 @@ class RPN(rpn.RPN):
         pre_nms_topk: Sequence[int] = (2000, 1000),
         post_nms_topk: Sequence[int] = (1000, 1000),
         nms_threshold: float = 0.7,
+        inside_only: bool = False,
+        box_loss_beta: float = 0.0,
     ) -> None:
         super().__init__(
             in_features=[f"p{level}" for level in levels],
             head=_Head(in_channels=channels, num_anchors=len(aspect_ratios)),
-            anchor_generator=DefaultAnchorGenerator(
-                sizes=[[anchor_scale * 2**level] for level in levels],
-                aspect_ratios=[list(aspect_ratios)],
-                strides=[2**level for level in levels],
-                offset=0.0,
-            ),
+            anchor_generator=Anchors([2**level for level in levels], anchor_scale, aspect_ratios),
             anchor_matcher=RescueMatcher(negative_iou, positive_iou, rescue_floor=negative_iou),
-            box2box_transform=Box2BoxTransform(weights=(1.0, 1.0, 1.0, 1.0)),
+            box2box_transform=box_coder([1.0] * 4),
             batch_size_per_image=batch_size_per_image,
             positive_fraction=positive_fraction,
             pre_nms_topk=pre_nms_topk,
             post_nms_topk=post_nms_topk,
             nms_thresh=nms_threshold,
+            smooth_l1_beta=box_loss_beta,
         )
+        self.inside_only = inside_only
 
     @torch.no_grad()
     def label_and_sample_anchors(
@@ -65,7 +66,10 @@ class RPN(rpn.RPN):
         every = Boxes.cat(anchors).tensor
         all_labels, all_boxes = [], []
         for target in gt_instances:
-            counted = in_own_padding(every, target.image_size)
+            counted = self.anchor_generator.counted(every, target.image_size)
+            if self.inside_only:
+                height, width = target.image_size
+                counted &= (every[:, :2] >= 0).all(1) & (every[:, 2] < width) & (every[:, 3] < height)
             matches, labels = self.anchor_matcher(pairwise_iou(target.gt_boxes, Boxes(every)) * counted)
             all_labels.append(self._subsample_labels(labels.where(counted, -1)))
             all_boxes.append(target.gt_boxes.tensor[matches] if len(target) else torch.zeros_like(every))

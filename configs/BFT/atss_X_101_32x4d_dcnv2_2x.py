@@ -1,0 +1,4 @@
+from ..baselines.atss_X_101_32x4d_dcnv2_2x import data, model, optimizer, schedule, train
+from ..common.necks import add_bft
+
+add_bft(model)

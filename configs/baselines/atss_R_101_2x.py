@@ -1,0 +1,6 @@
+from ..common.backbones import use_resnet_101
+from ..common.schedules import use_schedule
+from .atss_R_50_1x import data, model, optimizer, schedule, train
+
+use_resnet_101(model, train)
+use_schedule(train, schedule, "2x")

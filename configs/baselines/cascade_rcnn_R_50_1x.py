@@ -1,0 +1,3 @@
+from ..common.data import data
+from ..common.models.cascade_rcnn import model
+from ..common.schedule_1x import optimizer, schedule, train

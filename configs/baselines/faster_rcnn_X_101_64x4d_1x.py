@@ -1,0 +1,4 @@
+from ..common.backbones import use_resnext_101
+from .faster_rcnn_R_50_1x import data, model, optimizer, schedule, train
+
+use_resnext_101(model, train, groups=64)

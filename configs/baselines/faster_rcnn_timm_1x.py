@@ -1,0 +1,4 @@
+from ..common.backbones import use_timm
+from .faster_rcnn_R_50_1x import data, model, optimizer, schedule, train
+
+use_timm(model, train, "resnet50.tv_in1k")

@@ -1,0 +1,4 @@
+from ..common.necks import use_hrfpn
+from .free_anchor_R_50_1x import data, model, optimizer, schedule, train
+
+use_hrfpn(model)

@@ -1,0 +1,7 @@
+from ..common.backbones import use_swin
+from ..common.schedules import use_multi_scale_crops, use_schedule
+from .mask_rcnn_R_50_1x import data, model, optimizer, schedule, train
+
+use_swin(model, train, schedule, optimizer, "tiny")
+use_schedule(train, schedule, "3x")
+use_multi_scale_crops(data)

@@ -1,0 +1,4 @@
+from ..common.backbones import use_resnet_18
+from .retinanet_R_50_1x import data, model, optimizer, schedule, train
+
+use_resnet_18(model, train)

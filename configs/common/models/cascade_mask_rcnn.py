@@ -1,0 +1,3 @@
+from .cascade_rcnn import model
+
+model.roi_heads.masks = True
