@@ -4,10 +4,10 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from d2necks.cli import demo, predict, train
+from d2necks.cli import cost, demo, predict, train
 from d2necks.errors import Stopped, UserError
 
-COMMANDS = {"train": train, "predict": predict, "demo": demo}
+COMMANDS = {"train": train, "predict": predict, "cost": cost, "demo": demo}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -4,6 +4,8 @@ import cv2
 import numpy as np
 from detectron2.data import transforms as T
 
+from d2necks.errors import UserError
+
 
 class _Scale(T.Transform):
     def __init__(self, size: tuple[int, int], new_size: tuple[int, int]) -> None:
@@ -11,6 +13,9 @@ class _Scale(T.Transform):
 
     def apply_image(self, image: np.ndarray) -> np.ndarray:
         return cv2.resize(image, self.new_size[::-1], interpolation=cv2.INTER_LINEAR)
+
+    def apply_segmentation(self, labels: np.ndarray) -> np.ndarray:
+        return cv2.resize(labels, self.new_size[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
 
     def apply_coords(self, coords: np.ndarray) -> np.ndarray:
         return coords * np.divide(self.new_size, self.size)[::-1]
@@ -22,13 +27,22 @@ def _scale_by(image: np.ndarray, factor: float) -> _Scale:
 
 
 class Resize(T.Augmentation):
-    """To the largest size whose shorter side is at most `short` and whose longer is at most `long`."""
+    """To the largest size whose shorter side is at most `short` and whose longer is at most `long`.
 
-    def __init__(self, short: int, long: int) -> None:
-        self.short, self.long = short, long
+    With `min_short`, each image draws its limit from there up to `short`, in steps of `step`.
+    """
+
+    def __init__(self, short: int, long: int, min_short: int = 0, step: int = 1) -> None:
+        if not (0 <= min_short <= short and min(short, long, step) > 0):
+            raise UserError(
+                f"Resize needs sizes above 0, and min_short ({min_short}) at most short ({short})."
+            )
+        self.short, self.long, self.min_short, self.step = short, long, min_short, step
 
     def get_transform(self, image: np.ndarray) -> T.Transform:
-        return _scale_by(image, min(self.short / min(image.shape[:2]), self.long / max(image.shape[:2])))
+        choices = range(self.min_short, self.short + 1, self.step)
+        short = choices[np.random.randint(len(choices))] if self.min_short else self.short
+        return _scale_by(image, min(short / min(image.shape[:2]), self.long / max(image.shape[:2])))
 
 
 class RandomZoom(T.Augmentation):

@@ -1,4 +1,4 @@
-"""The COCO JSON format, for boxes."""
+"""The COCO JSON format."""
 
 import json
 from collections.abc import Mapping
@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from d2necks.data import masks
 from d2necks.data.dataset import OBJECT, Dataset, Split
 from d2necks.data.files import class_name, read_text, tails
 from d2necks.data.images import read_sizes
@@ -22,10 +23,18 @@ class CocoSource:
     image_folders: list[Path]
 
 
-def read_coco(train: CocoSource | None, val: CocoSource | None, known: Mapping[str, int]) -> Dataset:
-    """Classes are matched by name to the `known` ones and their ids, or else to the first file's."""
+def read_coco(
+    train: CocoSource | None, val: CocoSource | None, known: Mapping[str, int], with_masks: bool
+) -> Dataset:
+    """Classes are matched by name to the `known` ones and their ids, or else to the first file's.
+
+    A val file that is read alone may have no annotations, as COCO's test-dev has none.
+    """
     class_ids = dict(known)
-    train_split, val_split = (_read_split(s, class_ids) if s else Split.of([]) for s in (train, val))
+    train_split, val_split = (
+        _read_split(s, class_ids, with_masks, labelled=bool(train)) if s else Split.of([])
+        for s in (train, val)
+    )
     dataset = Dataset("COCO", list(class_ids), list(class_ids.values()), train_split, val_split)
     for i, j in dataset.in_both():
         if sorted(dataset.train[i].objects["box"].tolist()) != sorted(dataset.val[j].objects["box"].tolist()):
@@ -36,23 +45,27 @@ def read_coco(train: CocoSource | None, val: CocoSource | None, known: Mapping[s
     return dataset
 
 
-def _read_split(source: CocoSource, class_ids: dict[str, int]) -> Split:
+def _read_split(source: CocoSource, class_ids: dict[str, int], with_masks: bool, labelled: bool) -> Split:
     """If `class_ids` is empty, this file fills it, in the order of its ids."""
     file = source.file
     try:
         content = json.loads(read_text(file))
     except (json.JSONDecodeError, RecursionError) as error:
         raise UserError(f"{file} is not valid JSON: {error}.") from error
+    if isinstance(content, dict) and not labelled:
+        content.setdefault("annotations", [])
     for key in ("images", "annotations", "categories"):
         if not isinstance(content, dict) or not isinstance(content.get(key), list):
             raise UserError(f"{file} is not a COCO annotation file: it has no list of {key!r}.")
     if not content["images"]:
         raise UserError(f"{file} lists no images.")
     try:
-        labels = _labels(file, content, class_ids)
+        labels = _labels(file, content, class_ids, own_ids=not labelled)
         files = _find_images(source, [str(image["file_name"]) for image in content["images"]])
         sizes = _sizes(file, content["images"], files)
         owners, objects = _objects(file, content, labels)
+        order = np.argsort(owners, kind="stable")
+        stored = _masks(file, content["annotations"], order, sizes[owners], objects) if with_masks else None
         ids = [image["id"] for image in content["images"]]
     except KeyError as error:
         raise UserError(f"{file}: an image, annotation or category has no {error}.") from error
@@ -63,22 +76,23 @@ def _read_split(source: CocoSource, class_ids: dict[str, int]) -> Split:
     if not all(isinstance(i, int) and abs(i) < 2**63 for i in ids):
         ids = list(range(1, len(ids) + 1))
     starts = np.concatenate([[0], np.bincount(owners, minlength=len(files)).cumsum()])
-    return Split(np.array(files), np.array(ids), sizes, starts, objects[np.argsort(owners, kind="stable")])
+    return Split(np.array(files), np.array(ids), sizes, starts, objects[order], stored)
 
 
-def _labels(file: Path, content: dict[str, Any], class_ids: dict[str, int]) -> dict[int, int]:
-    """This file's category ids -> class indices."""
+def _labels(file: Path, content: dict[str, Any], class_ids: dict[str, int], own_ids: bool) -> dict[int, int]:
+    """This file's category ids -> class indices. With `own_ids`, known classes take this file's ids."""
     names: dict[int, str] = {}
     for category in content["categories"]:
         key, name = int(category["id"]), class_name(category["name"])
         if names.setdefault(key, name) != name:
             raise UserError(f"{file}: category {key} is both {names[key]!r} and {name!r}.")
     used = {int(annotation["category_id"]) for annotation in content["annotations"]}
-    if not class_ids:
-        for key in sorted(names):
-            # Roboflow adds an unused parent category, which may have the name of a real one.
-            if class_ids.get(names[key]) not in used:
-                class_ids[names[key]] = key
+    ids: dict[str, int] = {}
+    for key in sorted(names):
+        # Roboflow adds an unused parent category, which may have the name of a real one.
+        if ids.get(names[key]) not in used:
+            ids[names[key]] = key
+    class_ids |= {name: key for name, key in ids.items() if not class_ids or (own_ids and name in class_ids)}
     if missing := sorted(used - names.keys()):
         raise UserError(f"{file}: annotations have category_id {some(missing)}, which 'categories' lacks.")
     if unknown := sorted({names[key] for key in used} - class_ids.keys()):
@@ -146,3 +160,25 @@ def _objects(file: Path, content: dict[str, Any], labels: dict[int, int]) -> tup
     if len(objects) and objects["box"].max() <= 1:
         raise UserError(f"{file}: every bbox is within 0 to 1, but COCO's boxes are in pixels.")
     return owners, objects
+
+
+def _masks(
+    file: Path, annotations: list[dict[str, Any]], order: np.ndarray, sizes: np.ndarray, objects: np.ndarray
+) -> masks.Masks:
+    """In that `order`. An object whose area is not stated gets its mask's."""
+    if bare := [a.get("id", i) for i, a in enumerate(annotations, 1) if not a.get("segmentation")]:
+        raise UserError(
+            f"the model learns masks, but {len(bare)} of {len(annotations)} annotations in {file} have no "
+            f"segmentation ({some(bare)}). Add them, or use a config for boxes, such as "
+            "MSBA/faster_rcnn_R_50_1x.py."
+        )
+    stored = []
+    for index, size in zip(order.tolist(), sizes[order].tolist(), strict=True):
+        annotation = annotations[index]
+        try:
+            stored.append(masks.store(annotation["segmentation"], *size))
+        except ValueError as error:
+            raise UserError(f"{file}: annotation {annotation.get('id', index + 1)} {error}.") from error
+        if not annotation.get("area"):
+            objects["area"][index] = masks.area(stored[-1], *size) or objects["area"][index]
+    return masks.Masks.of(stored)

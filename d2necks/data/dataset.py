@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from d2necks.data.masks import Masks
 from d2necks.errors import UserError
 
 OBJECT = np.dtype([("box", np.float64, 4), ("label", np.int64), ("crowd", np.bool_), ("area", np.float64)])
@@ -24,6 +25,8 @@ class LabelledImage(NamedTuple):
     height: int
     width: int
     objects: np.ndarray
+    masks: list[bytes] | None = None
+    """One for each object, if masks were read."""
 
 
 @dataclass(frozen=True)
@@ -37,15 +40,18 @@ class Split:
     starts: np.ndarray
     """(N + 1,): image `i` has `objects[starts[i] : starts[i + 1]]`."""
     objects: np.ndarray
+    masks: Masks | None = None
 
     @classmethod
     def of(cls, images: Sequence[LabelledImage]) -> Self:
+        masked = any(image.masks is not None for image in images)
         return cls(
             files=np.array([image.file for image in images], dtype=str),
             ids=np.array([image.id for image in images], dtype=np.int64),
             sizes=np.array([(image.height, image.width) for image in images], dtype=np.int64).reshape(-1, 2),
             starts=np.cumsum([0, *(len(image.objects) for image in images)]),
             objects=np.concatenate([np.empty(0, OBJECT), *(image.objects for image in images)], dtype=OBJECT),
+            masks=Masks.of([mask for image in images for mask in image.masks or ()]) if masked else None,
         )
 
     def __len__(self) -> int:
@@ -53,8 +59,11 @@ class Split:
 
     def __getitem__(self, index: int) -> LabelledImage:
         height, width = self.sizes[index].tolist()
-        objects = self.objects[self.starts[index] : self.starts[index + 1]]
-        return LabelledImage(str(self.files[index]), int(self.ids[index]), height, width, objects)
+        start, stop = self.starts[index : index + 2]
+        masks = None if self.masks is None else self.masks.between(start, stop)
+        return LabelledImage(
+            str(self.files[index]), int(self.ids[index]), height, width, self.objects[start:stop], masks
+        )
 
     @property
     def counts(self) -> np.ndarray:
@@ -69,8 +78,10 @@ class Split:
     def subset(self, keep: np.ndarray) -> Self:
         """The images where `keep` (N,) is true."""
         starts = np.concatenate([[0], self.counts[keep].cumsum()])
+        owned = keep[self.owners]
+        masks = None if self.masks is None else self.masks.subset(owned)
         return type(self)(
-            self.files[keep], self.ids[keep], self.sizes[keep], starts, self.objects[keep[self.owners]]
+            self.files[keep], self.ids[keep], self.sizes[keep], starts, self.objects[owned], masks
         )
 
 
@@ -109,5 +120,6 @@ class Dataset:
     def digest(self) -> str:
         """Of the classes and the train split's file names, sizes and labels, but not of its place."""
         names = [self.classes, [PurePath(file).name for file in self.train.files.tolist()]]
-        arrays = (self.train.sizes, self.train.starts, self.train.objects)
+        arrays = [self.train.sizes, self.train.starts, self.train.objects]
+        arrays += [] if self.train.masks is None else [self.train.masks.text]
         return hashlib.sha256(ascii(names).encode() + b"".join(a.tobytes() for a in arrays)).hexdigest()

@@ -22,26 +22,31 @@ def load_dataset(
     val_images: str = "",
     *,
     to_evaluate: Mapping[str, int] | None = None,
+    masks: bool = False,
 ) -> Dataset:
     """Read YOLO if the folder has a `data.yaml`, and otherwise COCO JSON.
 
     The next arguments, relative to `root`, name COCO files and image folders that are not found unaided.
-    `to_evaluate` is a trained model's classes and their ids. Then only one split is read, and none is held
-    out: `val`, or `train` if there is no other.
+    `to_evaluate` is a trained model's classes and their ids, or is empty to take the data's. Then only one
+    split is read, and none is held out: `val`, or `train` if there is no other.
     """
-    root = Path(root).expanduser()
+    root, val_only = Path(root).expanduser(), to_evaluate is not None
     if not root.is_dir():
         cause = f"{root} is a file" if root.exists() else f"there is no folder {root}"
         raise UserError(f"data.root: {cause}. Set data.root to your data set's folder.")
     descriptions = [root / f"{stem}.{suffix}" for stem in ("data", "dataset") for suffix in ("yaml", "yml")]
     description = next((file for file in descriptions if file.is_file()), None)
     if description and not (train_json or val_json or train_images or val_images):
-        dataset = read_yolo(description, val_only=bool(to_evaluate))
+        if masks:
+            raise UserError(
+                f"the model learns masks, but {description} describes boxes. Use a config for boxes."
+            )
+        dataset = read_yolo(description, val_only)
     else:
-        train, val = _coco_files(root, train_json, val_json, val_only=bool(to_evaluate))
+        train, val = _coco_files(root, train_json, val_json, val_only)
         sources = (_source(root, train, train_images), _source(root, val, val_images))
-        dataset = read_coco(*sources, to_evaluate or {})
-    return dataset if len(dataset.val) or to_evaluate else dataset.hold_out()
+        dataset = read_coco(*sources, to_evaluate or {}, masks)
+    return dataset if len(dataset.val) or val_only else dataset.hold_out()
 
 
 def _coco_files(
@@ -89,7 +94,7 @@ def _source(root: Path, file: Path | None, images: str) -> CocoSource | None:
         return None
     if images:
         return CocoSource(file, [root / images])
-    names = [file.stem.removeprefix("instances_"), file.stem.rpartition("_")[2]]
+    names = [file.stem.removeprefix("instances_"), file.stem.rpartition("_")[2].replace("test-dev", "test")]
     names += ["valid"] if "val" in names else []
     folders = [
         *(

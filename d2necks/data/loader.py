@@ -10,18 +10,16 @@ import pickle
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
 import cv2
 import numpy as np
-from detectron2.data import transforms as T
 from torch.utils import data
 
-from d2necks.data.augmentations import Resize
 from d2necks.data.dataset import Split, trainable
-from d2necks.data.mapper import inference_input, read_labelled, training_input
+from d2necks.data.mapper import InferenceMapper, TrainingMapper, read_labelled
 from d2necks.errors import UserError
 
 Batch = list[dict[str, Any]]
@@ -51,7 +49,7 @@ def epoch_batches(split: Split, batch_size: int, seed: int, epoch: int) -> np.nd
 
 def train_batches(
     split: Split,
-    augmentations: Sequence[T.Augmentation],
+    mapper: TrainingMapper,
     batch_size: int,
     steps: range,
     seed: int,
@@ -68,24 +66,26 @@ def train_batches(
                 batches = epoch_batches(split, batch_size, seed, epoch)
             yield batches[index, shard].tolist()
 
-    return _load(partial(_train_batch, split, augmentations), draws(), workers)
+    return _load(partial(_train_batch, split, mapper), draws(), workers)
 
 
-def val_batches(split: Split, indices: Iterable[int], resize: Resize, workers: int) -> Iterator[Batch]:
+def val_batches(
+    split: Split, indices: Iterable[int], mapper: InferenceMapper, workers: int
+) -> Iterator[Batch]:
     """One image at a time, so that no image is padded for another."""
-    return _load(partial(_val_batch, split, resize), indices, workers)
+    return _load(partial(_val_batch, split, mapper), indices, workers)
 
 
-def _train_batch(split: Split, augmentations: Sequence[T.Augmentation], draws: list[Draw]) -> Batch:
+def _train_batch(split: Split, mapper: TrainingMapper, draws: list[Draw]) -> Batch:
     batch = []
     for index, seed in draws:
         np.random.seed(seed)
-        batch.append(training_input(split[index], augmentations))
+        batch.append(mapper(split[index]))
     return batch
 
 
-def _val_batch(split: Split, resize: Resize, index: int) -> Batch:
-    return [inference_input(read_labelled(split[index]), resize)]
+def _val_batch(split: Split, mapper: InferenceMapper, index: int) -> Batch:
+    return [mapper(read_labelled(split[index]))]
 
 
 class _Jobs(data.Dataset):

@@ -1,20 +1,22 @@
 """From a labelled image to the dict that a Detectron2 model takes."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import torch
 from detectron2.data import transforms as T
-from detectron2.structures import Boxes, Instances
+from detectron2.structures import BitMasks, Boxes, Instances
 
+from d2necks.data import masks
 from d2necks.data.augmentations import Resize
 from d2necks.data.dataset import LabelledImage, trainable
 from d2necks.data.images import read_image
+from d2necks.data.semantic import SemanticMaps
 from d2necks.errors import UserError
-
-MIN_VISIBLE = 0.25
-"""A box of which a crop leaves less than this share is dropped."""
 
 
 def _tensor(image: np.ndarray) -> torch.Tensor:
@@ -28,24 +30,90 @@ def read_labelled(labelled: LabelledImage) -> np.ndarray:
     return image
 
 
-def inference_input(image: np.ndarray, resize: Resize) -> dict[str, Any]:
-    """An RGB image (H, W, 3) -> an input whose detections come back in that image's pixels."""
-    resized = resize.get_transform(image).apply_image(image)
-    return {"image": _tensor(resized), "height": image.shape[0], "width": image.shape[1]}
+@dataclass(frozen=True)
+class InferenceMapper:
+    """An RGB image (H, W, 3) -> an input whose detections come back in that image's pixels.
+
+    A size is a short and a long side. One of `more_sizes` may go on with the least and the most side of a box
+    that is kept from it.
+    """
+
+    size: Sequence[int]
+    more_sizes: Sequence[Sequence[int]] = ()
+    flip: bool = False
+    vote: bool = False
+
+    def __call__(self, image: np.ndarray) -> dict[str, Any]:
+        views = []
+        for short, long, *sides in (self.size, *self.more_sizes):
+            resized = _tensor(Resize(short, long).get_transform(image).apply_image(image))
+            views += [
+                {
+                    "image": resized.flip(2) if flipped else resized,
+                    "flipped": flipped,
+                    "sides": sides or (0, math.inf),
+                }
+                for flipped in (False, True)[: 1 + self.flip]
+            ]
+        several = {"views": views, "vote": self.vote} if len(views) > 1 else {}
+        return {"image": views[0]["image"], "height": image.shape[0], "width": image.shape[1], **several}
 
 
-def training_input(labelled: LabelledImage, augmentations: Sequence[T.Augmentation]) -> dict[str, Any]:
-    """Draws from NumPy's global generator, as Detectron2's augmentations do."""
-    objects = labelled.objects[trainable(labelled.objects)]
-    corners = np.concatenate([objects["box"][:, :2], objects["box"][:, :2] + objects["box"][:, 2:]], 1)
-    sample = T.AugInput(read_labelled(labelled), boxes=corners.clip(0, [labelled.width, labelled.height] * 2))
-    T.AugmentationList(list(augmentations))(sample)
+@dataclass(frozen=True)
+class TrainingMapper:
+    """Draws from NumPy's global generator, as Detectron2's augmentations do.
 
-    size = sample.image.shape[:2]
-    boxes = Boxes(torch.as_tensor(sample.boxes, dtype=torch.float32))
-    whole = boxes.area()
-    boxes.clip(size)
-    keep = boxes.nonempty(threshold=0.01) & (boxes.area() >= MIN_VISIBLE * whole)
-    classes = torch.tensor(objects["label"].tolist(), dtype=torch.int64)
-    instances = Instances(size, gt_boxes=boxes[keep], gt_classes=classes[keep])
-    return {"image": _tensor(sample.image), "instances": instances, "file_name": labelled.file}
+    A box of which a crop leaves less than the share `min_visible` is dropped.
+    """
+
+    augmentations: Sequence[T.Augmentation]
+    min_visible: float = 0.25
+    semantic: SemanticMaps | None = None
+
+    def __call__(self, labelled: LabelledImage) -> dict[str, Any]:
+        used = trainable(labelled.objects)
+        objects = labelled.objects[used]
+        corners = np.concatenate([objects["box"][:, :2], objects["box"][:, :2] + objects["box"][:, 2:]], 1)
+        sample = T.AugInput(
+            read_labelled(labelled),
+            boxes=corners.clip(0, [labelled.width, labelled.height] * 2),
+            sem_seg=self.semantic.read(labelled) if self.semantic else None,
+        )
+        transform, visible = T.TransformList([]), np.ones(len(objects))
+        for augmentation in self.augmentations:
+            transform += T.AugmentationList([augmentation])(sample)
+            # After each one, or padding would give a box back what a crop took.
+            whole = _areas(sample.boxes)
+            sample.boxes = sample.boxes.clip(0, sample.image.shape[1::-1] * 2)
+            visible *= _areas(sample.boxes) / whole.clip(min=1e-9)
+
+        size = sample.image.shape[:2]
+        boxes = Boxes(torch.as_tensor(sample.boxes, dtype=torch.float32))
+        keep = boxes.nonempty(threshold=0.01) & torch.from_numpy(visible >= self.min_visible)
+        classes = torch.tensor(objects["label"].tolist(), dtype=torch.int64)
+        instances = Instances(size, gt_boxes=boxes[keep], gt_classes=classes[keep])
+        if labelled.masks is not None:
+            kept = list(compress(compress(labelled.masks, used), keep))
+            instances.gt_masks = _transform_masks(kept, labelled, transform)
+        x = {"image": _tensor(sample.image), "instances": instances, "file_name": labelled.file}
+        return x | ({"sem_seg": torch.from_numpy(sample.sem_seg.copy())} if self.semantic else {})
+
+
+def _areas(corners: np.ndarray) -> np.ndarray:
+    return (corners[:, 2:] - corners[:, :2]).prod(1)
+
+
+def _transform_masks(stored: list[bytes], labelled: LabelledImage, transform: T.Transform) -> BitMasks:
+    """Eight at a time, as the bits of one label map."""
+    blank = np.zeros((labelled.height, labelled.width), np.uint8)
+    # Detectron2 pads a label map with 255.
+    inside = ~transform.apply_segmentation(blank)
+    result = np.empty((len(stored), *inside.shape), bool)
+    for start in range(0, len(stored), 8):
+        packed = np.zeros_like(blank, order="F")
+        for bit, mask in enumerate(stored[start : start + 8]):
+            packed |= masks.decode(mask, *blank.shape) << bit
+        moved = transform.apply_segmentation(np.ascontiguousarray(packed)) & inside
+        for bit, plane in enumerate(result[start : start + 8]):
+            np.not_equal(moved & (1 << bit), 0, out=plane)
+    return BitMasks(torch.from_numpy(result))

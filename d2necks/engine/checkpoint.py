@@ -1,38 +1,20 @@
 """The checkpoint file: tensors and plain values only, so that it loads with `weights_only=True`."""
 
-import warnings
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Self
 
 import torch
-from safetensors.torch import load_file
 from torch import Tensor
 
 from d2necks.engine.config import Config
+from d2necks.engine.tensor_files import read_tensors
 from d2necks.errors import UserError
 from d2necks.output import replacing
 
 FORMAT_VERSION = 1
 POINTER = "last_checkpoint"
 FINAL = "model_final.pth"
-
-
-def read_tensors(file: Path) -> dict[str, Any]:
-    """A `.safetensors` file or one from `torch.save`. Nothing in it is run."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            safe = file.suffix == ".safetensors"
-            content = load_file(file) if safe else torch.load(file, map_location="cpu", weights_only=True)
-    except PermissionError as error:
-        raise UserError(f"cannot read {file}: {error.strerror}.") from error
-    except Exception as error:  # Unpickling a foreign file can raise anything.
-        raise UserError(
-            f"cannot read the weights in {file}: it is damaged, or holds more than tensors and plain values."
-        ) from error
-    if not isinstance(content, dict):
-        raise UserError(f"{file} holds no named weights.")
-    return content
 
 
 def latest_checkpoint(folder: Path) -> Path | None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from detectron2.config import LazyConfig
+from detectron2.utils.file_io import PathManager
 from detectron2.utils.registry import _convert_target_to_string
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -46,6 +47,8 @@ def config_name(file: Path) -> str:
 
 def load_config(file: Path) -> Config:
     """With each `_target_` as a name, and interpolations not yet resolved."""
+    # Otherwise iopath's telemetry prints a traceback the first time that a file is opened.
+    PathManager.set_logging(False)
     try:
         # LazyConfig would run code that a YAML file names.
         loaded = LazyConfig.load(str(file)) if file.suffix == ".py" else OmegaConf.create(read_text(file))

@@ -20,6 +20,7 @@ _TEXT_KEYS = {
 
 
 def split_overrides(overrides: Iterable[str]) -> dict[str, str]:
+    """An item of a list is `necks.0` or `necks[0]`."""
     pairs = {}
     for override in overrides:
         key, equals, text = override.partition("=")
@@ -27,17 +28,15 @@ def split_overrides(overrides: Iterable[str]) -> dict[str, str]:
             raise UserError(
                 f"{override!r} is not an override. Write key=value, with no space around the '='."
             )
-        pairs[key] = text
+        pairs[key.replace("[", ".").replace("]", "")] = text
     return pairs
 
 
 def apply_overrides(config: Config, overrides: dict[str, str]) -> None:
-    """In place. An item of a list is `necks.0` or `necks[0]`."""
+    """In place."""
     for key, text in overrides.items():
-        *parents, last = key.replace("[", ".").replace("]", "").split(".")
-        node: Any = config
-        for name in parents:
-            node = _children(node).get(name)
+        *parents, last = key.split(".")
+        node = _walk(config, parents)
         known = _settable(node, parents)
         if last not in known:
             siblings = (".".join([*parents, other]) for other in known)
@@ -45,6 +44,20 @@ def apply_overrides(config: Config, overrides: dict[str, str]) -> None:
             raise UserError(f"unknown key {key!r}.{hint}")
         value = parse_text(text) if key in _TEXT_KEYS else _parse(key, text, known[last])
         node[int(last) if isinstance(node, list) else last] = value
+
+
+def lookup(config: Config, key: str) -> tuple[Any, Any] | None:
+    """The node that has or would have a key, and the value in effect. None if nothing reads that key."""
+    *parents, last = key.split(".")
+    node = _walk(config, parents)
+    known = _settable(node, parents)
+    return (node, known[last]) if last in known else None
+
+
+def _walk(node: Any, path: list[str]) -> Any:
+    for name in path:
+        node = _children(node).get(name)
+    return node
 
 
 def _children(node: Any) -> dict[str, Any]:

@@ -7,6 +7,8 @@ from pathlib import Path
 from d2necks.data.dataset import Dataset, trainable
 from d2necks.data.layout import load_dataset
 from d2necks.data.loader import steps_per_epoch, without_backgrounds
+from d2necks.data.semantic import SemanticMaps
+from d2necks.engine.checkpoint import Checkpoint
 from d2necks.engine.config import Config, differences, leaves, resolve
 from d2necks.engine.launch import Cluster
 from d2necks.engine.overrides import parse_text, split_overrides
@@ -15,6 +17,7 @@ from d2necks.engine.run_folder import RunFolder
 from d2necks.engine.schedule import Schedule, peak_lr
 from d2necks.engine.settings import LAYOUT_KEYS, DataSettings, ScheduleSettings, TrainSettings
 from d2necks.engine.sources import for_evaluation, for_training
+from d2necks.engine.weights import adopt, is_timm_name, locate, own_weights, read_weights
 from d2necks.errors import UserError, some
 from d2necks.modeling.backbones.resnet import FROZEN_NORMS
 
@@ -39,6 +42,15 @@ class Plan:
     @property
     def train(self) -> TrainSettings:
         return TrainSettings(**self.config["train"])
+
+    @property
+    def semantic_maps(self) -> SemanticMaps | None:
+        classes = _roi_heads(self.config).get("semantic_classes")
+        return (
+            SemanticMaps(Path(self.data.root).expanduser() / self.data.semantic_maps, classes)
+            if classes
+            else None
+        )
 
     @property
     def epoch_steps(self) -> int:
@@ -77,16 +89,27 @@ def plan_training(config_file: str | None, overrides: list[str], cluster: Cluste
     if not (train.from_scratch or train.init_checkpoint):
         raise UserError("the backbone has no weights. Set train.init_checkpoint, or train.from_scratch=True.")
 
-    dataset = _for_training(_read(data), data)
+    dataset = _for_training(_read(settings), data)
     if not trainable(dataset.train.objects).any():
         raise UserError(f"the train split of {data.root} has no boxes, or only crowds (iscrowd).")
     config = _fit(sources.config, dataset, sources.folder)
     plan = Plan(config, dataset, cluster, sources.folder, sources.checkpoint, [])
     if shared := len(dataset.in_both()):
         plan.notes.append(f"{shared} val images are also trained on, so AP will be optimistic")
+    if plan.semantic_maps:
+        plan.semantic_maps.check(dataset.train)
+    start = plan.train.init_checkpoint
     if sources.checkpoint:
-        plan.notes.extend(check_resume(sources.checkpoint, config, dataset, plan.steps, pairs))
-    elif resume:
+        checkpoint = Checkpoint.read(sources.checkpoint)
+        if start and not is_timm_name(start):
+            adopt(config, own_weights(checkpoint, str(sources.checkpoint)), pairs)
+        plan.notes.extend(check_resume(checkpoint, sources.checkpoint, config, dataset, plan.steps, pairs))
+        return plan
+    if is_timm_name(start):
+        locate(start)  # Once, and not by every rank.
+    elif start:
+        plan.notes.extend(adopt(config, read_weights(start, train.init_style), pairs))
+    if resume:
         plan.notes.append(
             f"{sources.folder.path} holds no checkpoint to resume from, so this starts at step 0"
         )
@@ -94,10 +117,20 @@ def plan_training(config_file: str | None, overrides: list[str], cluster: Cluste
 
 
 def plan_evaluation(config_file: str | None, overrides: list[str], cluster: Cluster) -> Plan:
-    sources, trained = for_evaluation(config_file, split_overrides(overrides))
-    data, classes = DataSettings(**resolve(sources.config)["data"]), trained.class_names
-    dataset = _read(data, dict(zip(classes, trained.category_ids, strict=True)))
-    if dataset.classes != classes:
+    pairs = split_overrides(overrides)
+    sources, trained = for_evaluation(config_file, pairs)
+    settings = resolve(sources.config)
+    data, train = DataSettings(**settings["data"]), TrainSettings(**settings["train"])
+    if trained:
+        weights = own_weights(trained, str(sources.checkpoint))
+    else:
+        weights = read_weights(train.init_checkpoint, train.init_style)
+        if not weights.detector:
+            raise UserError(f"{weights.source} holds only a backbone, so there is nothing to evaluate.")
+    dataset = _read(
+        settings, dict(zip(trained.class_names, trained.category_ids, strict=True)) if trained else {}
+    )
+    if trained and dataset.classes != (classes := trained.class_names):
         raise UserError(
             f"the checkpoint has {len(classes)} classes ({some(classes, 8)}), but {data.root} has "
             f"{len(dataset.classes)} ({some(dataset.classes, 8)}). Names and order must match."
@@ -106,23 +139,45 @@ def plan_evaluation(config_file: str | None, overrides: list[str], cluster: Clus
     if not len(dataset.val):
         # The folder that it was trained on is split as it was then.
         split = _for_training(dataset.hold_out(), data) if len(dataset.train) > 1 else None
-        if split and (data.root == trained.config["data"]["root"] or split.digest() == trained.data_digest):
+        if (
+            trained
+            and split
+            and (data.root == trained.config["data"]["root"] or split.digest() == trained.data_digest)
+        ):
             dataset = split
         else:
             dataset = replace(dataset, train=dataset.val, val=dataset.train)
             notes.append("the data has no val split, so all of its images are scored")
-    kept_in_training = trained.config["model"].get("max_detections", 100)
+    if not (len(dataset.val.objects) or train.submission):
+        raise UserError(
+            f"the val split of {data.root} has no labels to score. To write its results for a server, "
+            "add train.submission=NAME."
+        )
+    kept_in_training = trained.config["model"].get("max_detections", 100) if trained else 0
     config = _fit(sources.config, dataset, sources.folder, least_detections=kept_in_training)
-    for key, text in differences(trained.config, config).items():
-        if key.startswith(("model.", "data.test_size")):
-            notes.append(f"unlike in training, {text}")
+    adopted = adopt(config, weights, pairs)
+    if trained:
+        changes = differences(resolve(trained.config), config)
+        shown = ("model.", "data.test_size", "data.tta_")
+        notes += [f"unlike in training, {text}" for key, text in changes.items() if key.startswith(shown)]
+    else:
+        config["train"]["init_checkpoint"] = weights.source
+        notes += adopted
     return Plan(config, dataset, cluster, sources.folder, sources.checkpoint, notes)
 
 
-def _read(data: DataSettings, to_evaluate: dict[str, int] | None = None) -> Dataset:
-    if not data.root:
+def _roi_heads(config: Config) -> Config:
+    return config["model"].get("roi_heads") or {}
+
+
+def _read(config: Config, to_evaluate: dict[str, int] | None = None) -> Dataset:
+    data = config["data"]
+    if not data["root"]:
         raise UserError("this config has no data of its own. Add data.root=FOLDER.")
-    return load_dataset(data.root, *(getattr(data, key) for key in LAYOUT_KEYS), to_evaluate=to_evaluate)
+    masks = bool(_roi_heads(config).get("masks"))
+    return load_dataset(
+        data["root"], *(data[key] for key in LAYOUT_KEYS), to_evaluate=to_evaluate, masks=masks
+    )
 
 
 def _for_training(dataset: Dataset, data: DataSettings) -> Dataset:

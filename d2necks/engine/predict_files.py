@@ -14,7 +14,7 @@ from tqdm import tqdm
 from d2necks.data.images import list_images, read_image
 from d2necks.engine.predictor import Predictor
 from d2necks.errors import UserError
-from d2necks.evaluation.coco_ap import as_rows
+from d2necks.evaluation.detections import Detections
 from d2necks.evaluation.drawing import draw
 from d2necks.output import make_folder, replacing
 
@@ -79,16 +79,10 @@ def _save(drawn: Image.Image, picture: Path) -> None:
 
 
 def _records(found: Instances, image_id: int, name: Path, predictor: Predictor) -> list[dict[str, Any]]:
+    records = Detections.of(found).records(image_id, predictor.category_ids)
     return [
-        {
-            "image_id": image_id,
-            "file_name": name.as_posix(),
-            "category_id": predictor.category_ids[int(label)],
-            "category_name": predictor.class_names[int(label)],
-            "bbox": box,
-            "score": score,
-        }
-        for *box, score, label in as_rows(found).tolist()
+        record | {"file_name": name.as_posix(), "category_name": predictor.class_names[label]}
+        for record, label in zip(records, found.pred_classes.tolist(), strict=True)
     ]
 
 

@@ -10,12 +10,11 @@ import torch
 from detectron2.structures import Instances
 from PIL import Image, ImageOps
 
-from d2necks.data.augmentations import Resize
 from d2necks.data.images import read_image
-from d2necks.data.mapper import inference_input
 from d2necks.engine.checkpoint import Checkpoint, find_checkpoint
 from d2necks.engine.hardware import Hardware
 from d2necks.engine.noise import silence_known_noise
+from d2necks.engine.settings import DataSettings
 from d2necks.engine.targets import build, vet_targets
 from d2necks.engine.weights import load_exactly
 from d2necks.errors import UserError
@@ -27,7 +26,8 @@ class Predictor:
     """`Predictor("output/demo")(["a.jpg", "b.jpg"])` gives one Detectron2 `Instances` for each image.
 
     Each has `pred_boxes` (x0, y0, x1, y1, in the image's pixels), `scores`, and `pred_classes`, which index
-    `class_names`. They are on the CPU, best first. One image that is not in a list gives one `Instances`.
+    `class_names`. A model with masks adds `pred_masks` (D, H, W). They are on the CPU, best first.
+    One image that is not in a list gives one `Instances`.
     An image is a path, a PIL image, or a uint8 array (H, W, 3) in RGB order.
 
     Args:
@@ -52,7 +52,7 @@ class Predictor:
         load_exactly(detector, checkpoint.model, file)
         self.hardware = Hardware.choose(precision, device)
         self.model = self.hardware.place(detector).eval()
-        self.resize = Resize(*checkpoint.config["data"]["test_size"])
+        self.mapper = DataSettings(**checkpoint.config["data"]).inference_mapper
         self.class_names = checkpoint.class_names
         self.category_ids = checkpoint.category_ids
 
@@ -66,7 +66,7 @@ class Predictor:
         return self._detect(images)
 
     def _detect(self, image: Picture) -> Instances:
-        inputs = [inference_input(_pixels(image), self.resize)]
+        inputs = [self.mapper(_pixels(image))]
         with torch.no_grad(), self.hardware.autocast():
             return self.model(inputs)[0]["instances"].to("cpu")
 

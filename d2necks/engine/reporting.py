@@ -113,15 +113,17 @@ class Reporter(ExitStack):
             line = f"step {done}/{self.stop}  epoch {epoch:.1f}  loss {loss:.3f}  lr {lr:.3g}"
             self.say(f"{line}  {pace:.2f} s/step  {left} left", terminal=bool(self.bar.disable))
 
-    def evaluation(self, results: Mapping[str, float], by_class: bool) -> None:
+    def evaluation(self, tasks: Mapping[str, Mapping[str, float]], by_class: bool) -> None:
         """A size or class with no objects has no AP, and is left out of the metrics."""
-        for name, value in results.items():
-            if not math.isnan(value):
-                self.storage.put_scalar(f"bbox/{name}", value, smoothing_hint=False)
-        texts = {name: "-" if math.isnan(value) else f"{value:.1f}" for name, value in results.items()}
-        self.say("val  " + "  ".join(f"{name} {text}" for name, text in texts.items() if name in SUMMARY))
-        classes = ", ".join(f"{name[3:]} {text}" for name, text in texts.items() if name not in SUMMARY)
-        self.say(f"AP by class: {classes}", terminal=by_class)
+        for task, results in tasks.items():
+            for name, value in results.items():
+                if not math.isnan(value):
+                    self.storage.put_scalar(f"{task}/{name}", value, smoothing_hint=False)
+            kind = "mask " if task == "segm" else ""
+            texts = {name: "-" if math.isnan(value) else f"{value:.1f}" for name, value in results.items()}
+            self.say(f"val  {kind}" + "  ".join(f"{name} {texts[name]}" for name in SUMMARY))
+            classes = ", ".join(f"{name[3:]} {text}" for name, text in texts.items() if name not in SUMMARY)
+            self.say(f"{kind}AP by class: {classes}", terminal=by_class)
 
     def write(self) -> None:
         """Detectron2's writers take each step once, so call this after all of a step's figures are in."""

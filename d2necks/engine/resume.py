@@ -5,7 +5,7 @@ from pathlib import Path
 
 from d2necks.data.dataset import Dataset
 from d2necks.engine.checkpoint import Checkpoint
-from d2necks.engine.config import Config, differences
+from d2necks.engine.config import Config, differences, resolve
 from d2necks.engine.settings import LAYOUT_KEYS
 from d2necks.errors import UserError, some
 
@@ -14,6 +14,7 @@ _FREE = {
     *(f"data.{key}" for key in ("root", "workers", *LAYOUT_KEYS)),
     *(f"train.{key}" for key in ("epochs", "max_iter", "output_dir", "accumulate", "precision")),
     *(f"train.{key}" for key in ("keep_checkpoints", "checkpoint_period", "eval_period", "log_period")),
+    *(f"train.{key}" for key in ("activation_checkpointing", "submission")),
     "model.max_detections",
 }
 # The cures for divergence. They must be on the command line, so that forgetting an override changes nothing.
@@ -21,10 +22,9 @@ _IF_ASKED = {"optimizer.lr", "schedule.clip_norm"}
 
 
 def check_resume(
-    file: Path, config: Config, dataset: Dataset, steps: int, asked: Collection[str]
+    checkpoint: Checkpoint, file: Path, config: Config, dataset: Dataset, steps: int, asked: Collection[str]
 ) -> list[str]:
     """Refuse what cannot be applied, and return a note on each change that alters the training."""
-    checkpoint = Checkpoint.read(file)
     new_run = (
         f"start a new run from this one: --config-file {file.parent / 'config.yaml'} "
         f"train.init_checkpoint={file.parent} train.output_dir=NEW"
@@ -33,7 +33,10 @@ def check_resume(
         raise UserError(
             f"cannot resume: the classes were {some(checkpoint.class_names, 8)}. To change them, {new_run}"
         )
-    changes = {key: text for key, text in differences(checkpoint.config, config).items() if key not in _FREE}
+    changes = differences(resolve(checkpoint.config), config)
+    changes = {
+        key: text for key, text in changes.items() if not (key in _FREE or key.startswith("data.tta_"))
+    }
     if refused := [text for key, text in changes.items() if not (key in _IF_ASKED and key in asked)]:
         raise UserError(f"cannot resume: {some(refused)}. Set it back, or {new_run}")
     if steps != checkpoint.steps_planned:

@@ -66,6 +66,7 @@ def build_optimizer(config: Config, model: nn.Module) -> optim.Optimizer:
         if parameter.requires_grad:
             factor = settings.backbone_lr_factor if name.startswith("backbone.bottom_up.") else 1.0
             decayed = settings.decay_vectors or (parameter.ndim > 1 and not name.endswith(".gamma"))
+            decayed &= not any(part in name for part in settings.no_decay)
             group = {"params": [], "lr_factor": factor} | ({} if decayed else {"weight_decay": 0.0})
             groups.setdefault((factor, decayed), group)["params"].append(parameter)
     return build(config["optimizer"] | {"params": list(groups.values()), "lr": peak_lr(config)}, "optimizer")

@@ -1,8 +1,10 @@
 """The keys under `data`, `train` and `schedule`, with types and defaults: see docs/configs.md."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
+from d2necks.data.mapper import InferenceMapper
 from d2necks.errors import UserError
 
 LAYOUT_KEYS = ("train_json", "val_json", "train_images", "val_images")
@@ -25,7 +27,12 @@ class DataSettings:
     num_classes: int | None = None
     backgrounds: bool = True
     augmentations: list[Any] = field(default_factory=list)
+    min_visible: float = 0.25
+    semantic_maps: str = ""
     test_size: list[int] = field(default_factory=lambda: [800, 1333])
+    tta_sizes: list[list[int]] = field(default_factory=list)
+    tta_flip: bool = False
+    tta_vote: bool = False
     workers: int | None = None
 
     def __post_init__(self) -> None:
@@ -34,6 +41,17 @@ class DataSettings:
             raise UserError(
                 f"data.test_size must be [short, long], each 32 or more, but is {self.test_size}."
             )
+        if wrong := [size for size in self.tta_sizes if len(size) not in (2, 4) or min(size[:2]) < 32]:
+            raise UserError(
+                "each of data.tta_sizes must be [short, long] or [short, long, least, most], with sides of "
+                f"32 or more, but one is {wrong[0]}."
+            )
+        if not 0 <= self.min_visible <= 1:
+            raise UserError(f"data.min_visible is a share, from 0 to 1, but is {self.min_visible}.")
+
+    @property
+    def inference_mapper(self) -> InferenceMapper:
+        return InferenceMapper(self.test_size, self.tta_sizes, self.tta_flip, self.tta_vote)
 
 
 @dataclass
@@ -44,6 +62,7 @@ class TrainSettings:
     accumulate: int = 1
     output_dir: str = ""
     init_checkpoint: str = ""
+    init_style: str = ""
     from_scratch: bool = False
     checkpoint_period: int | None = None
     keep_checkpoints: int = 3
@@ -51,12 +70,20 @@ class TrainSettings:
     log_period: int = 20
     seed: int = 0
     precision: str = "auto"
+    activation_checkpointing: bool = False
+    submission: str = ""
 
     def __post_init__(self) -> None:
         _at_least(1, "train", self, "max_iter", "batch_size", "accumulate", "keep_checkpoints", "log_period")
         _at_least(0, "train", self, "checkpoint_period", "eval_period", "seed")
         if not 0 < self.epochs < float("inf"):
             raise UserError(f"train.epochs must be a number above 0, but is {self.epochs}.")
+        if self.init_style not in ("", "pytorch", "caffe"):
+            raise UserError(f"train.init_style must be 'pytorch' or 'caffe', but is {self.init_style!r}.")
+        if not re.fullmatch(r"[\w.-]*", self.submission):
+            raise UserError(
+                f"train.submission is a name such as test-dev2017_msba, but is {self.submission!r}."
+            )
 
 
 @dataclass
@@ -71,6 +98,7 @@ class ScheduleSettings:
     drops: list[float] = field(default_factory=lambda: [8 / 12, 11 / 12])
     backbone_lr_factor: float = 1.0
     decay_vectors: bool = True
+    no_decay: list[str] = field(default_factory=list)
     clip_norm: float | None = None
 
     def __post_init__(self) -> None:

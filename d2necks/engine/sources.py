@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from d2necks.engine.checkpoint import Checkpoint, find_checkpoint, latest_checkpoint
+from d2necks.engine.checkpoint import Checkpoint, latest_checkpoint
 from d2necks.engine.config import DEFAULT_CONFIG, Config, config_name, find_config, load_config, resolve
 from d2necks.engine.overrides import apply_overrides, parse_text
 from d2necks.engine.run_folder import RunFolder
 from d2necks.engine.settings import LAYOUT_KEYS
 from d2necks.engine.targets import vet_targets
+from d2necks.engine.tensor_files import read_tensors
+from d2necks.engine.weights import locate
 from d2necks.errors import UserError
 
 OUTPUT = Path("output")
@@ -68,15 +70,24 @@ def for_training(config_file: str | None, overrides: dict[str, str], resume: boo
     return Sources(config, folder, checkpoint)
 
 
-def for_evaluation(config_file: str | None, overrides: dict[str, str]) -> tuple[Sources, Checkpoint]:
+def _trained(model: str | Path) -> tuple[Path, Checkpoint | None]:
+    file = locate(str(model))
+    content = read_tensors(file)
+    return file, Checkpoint.of(content, file) if "format_version" in content else None
+
+
+def for_evaluation(config_file: str | None, overrides: dict[str, str]) -> tuple[Sources, Checkpoint | None]:
     """The weights are `train.init_checkpoint` if the command gives it, and otherwise the run's latest.
 
-    With no config file, the model is the one that they were trained as.
+    With no config file, the model is the one that they were trained as. With one, they may be another
+    library's: then there is no `Checkpoint`, and the config's `train.init_checkpoint` names them.
     """
-    weights, given = (_given_path(overrides, f"train.{key}") for key in ("init_checkpoint", "output_dir"))
+    weights = parse_text(overrides.get("train.init_checkpoint", ""))
+    given = _given_path(overrides, "train.output_dir")
     if not config_file and (model := weights or given):
-        checkpoint = find_checkpoint(model)
-        trained = Checkpoint.read(checkpoint)
+        checkpoint, trained = _trained(model)
+        if trained is None:
+            raise UserError(f"{model} is not a d2necks checkpoint, so name its model with --config-file.")
         config = _from_store(trained.config, checkpoint, overrides)
         folder = RunFolder(given or OUTPUT)
         if root := _given_path(overrides, "data.root"):
@@ -95,8 +106,7 @@ def for_evaluation(config_file: str | None, overrides: dict[str, str]) -> tuple[
                 f"there is nothing to evaluate: {folder.path} holds no checkpoint. "
                 "Set train.output_dir to a run, or train.init_checkpoint to a checkpoint."
             )
-        checkpoint = find_checkpoint(model)
-        trained = Checkpoint.read(checkpoint)
+        checkpoint, trained = _trained(model)
     if not given or folder.used:
         folder = folder.for_evaluation()
-    return Sources(config, folder, checkpoint), trained
+    return Sources(config, folder, checkpoint if trained else None), trained

@@ -10,10 +10,10 @@ from detectron2.data.transforms import Augmentation, Transform
 from detectron2.evaluation import inference_context
 from detectron2.utils import comm
 
-from d2necks.data.augmentations import Resize
 from d2necks.data.loader import Batch, train_batches
+from d2necks.data.mapper import TrainingMapper
 from d2necks.engine.checkpoint import Checkpoint
-from d2necks.engine.evaluate import evaluate
+from d2necks.engine.evaluate import detect_all, score
 from d2necks.engine.hardware import Hardware, keep_freed_memory
 from d2necks.engine.launch import Cluster, launch
 from d2necks.engine.noise import silence_known_noise
@@ -23,9 +23,11 @@ from d2necks.engine.schedule import build_optimizer
 from d2necks.engine.step import Stepper
 from d2necks.engine.stopping import StopRequest, on_stop_signals
 from d2necks.engine.targets import build
-from d2necks.engine.weights import initialise, load_exactly
+from d2necks.engine.weights import initialise, load_exactly, read_weights
 from d2necks.errors import Stopped, UserError, some
+from d2necks.evaluation.submission import write_submission
 from d2necks.modeling import Detector
+from d2necks.modeling.recompute import recompute_activations
 
 
 def run(
@@ -46,7 +48,9 @@ def run(
 
 def _train(plan: Plan) -> None:
     settings, schedule, steps = plan.train, plan.schedule, plan.steps
-    hardware, model, checkpoint, weights = _set_up(plan)
+    hardware, model, checkpoint, weights = _set_up(plan, training=True)
+    if settings.activation_checkpointing:
+        recompute_activations(model.backbone)
     optimizer = build_optimizer(plan.config, model)
     start = checkpoint.steps_done if checkpoint else 0
     if len(set(comm.all_gather(start))) > 1:
@@ -78,25 +82,25 @@ def _train(plan: Plan) -> None:
                 _save(plan, model, stepper, done)
             evaluating = done % eval_period == 0 and done < steps
             if evaluating:
-                reporter.evaluation(_evaluate(plan, model, hardware), by_class=False)
+                _evaluate(plan, model, hardware, reporter, last=False)
             if (evaluating or done % settings.log_period == 0) and done < steps:
                 reporter.write()
-        reporter.evaluation(_evaluate(plan, model, hardware), by_class=True)
+        _evaluate(plan, model, hardware, reporter, last=True)
         reporter.write()
         reporter.say(f"Finished. The model is in {plan.folder.path}")
 
 
 def _evaluate_only(plan: Plan) -> None:
-    hardware, model, checkpoint, weights = _set_up(plan)
-    assert checkpoint
+    hardware, model, checkpoint, weights = _set_up(plan, training=False)
+    done = checkpoint.steps_done if checkpoint else 0
     comm.synchronize()
-    with Reporter(plan, checkpoint.steps_done, checkpoint.steps_done) as reporter:
+    with Reporter(plan, done, done) as reporter:
         reporter.say(describe(plan, hardware, weights, training=False))
-        reporter.evaluation(_evaluate(plan, model, hardware), by_class=True)
+        _evaluate(plan, model, hardware, reporter, last=True)
         reporter.write()
 
 
-def _set_up(plan: Plan) -> tuple[Hardware, Detector, Checkpoint | None, str]:
+def _set_up(plan: Plan, training: bool) -> tuple[Hardware, Detector, Checkpoint | None, str]:
     """The model with its weights, and a line that says where they came from."""
     silence_known_noise()
     keep_freed_memory()
@@ -107,10 +111,11 @@ def _set_up(plan: Plan) -> tuple[Hardware, Detector, Checkpoint | None, str]:
     if checkpoint:
         load_exactly(model, checkpoint.model, plan.checkpoint)
         weights = f"{plan.checkpoint}: the whole model, after step {checkpoint.steps_done}"
-    elif plan.train.from_scratch:
+    elif not plan.train.init_checkpoint:
         weights = "none: training from scratch"
     else:
-        weights = initialise(model, plan.train.init_checkpoint, plan.dataset.classes)
+        start = read_weights(plan.train.init_checkpoint, plan.train.init_style)
+        weights = initialise(model, start, plan.dataset.classes, to_evaluate=not training)
     _try_out(model)
     return hardware, hardware.place(model), checkpoint, weights
 
@@ -137,7 +142,7 @@ def _batches(plan: Plan, steps: range, hardware: Hardware) -> Iterator[Batch]:
         raise UserError(f"data.augmentations holds {wrong[0]!r}, which is not a Detectron2 Augmentation.")
     return train_batches(
         plan.dataset.train,
-        augmentations,
+        TrainingMapper(augmentations, plan.data.min_visible, plan.semantic_maps),
         plan.train.batch_size,
         steps,
         plan.train.seed,
@@ -190,10 +195,15 @@ def _save_and_stop(
     raise Stopped(f"{saved} Add --resume to go on.")
 
 
-def _evaluate(plan: Plan, model: Detector, hardware: Hardware) -> dict[str, float]:
+def _evaluate(plan: Plan, model: Detector, hardware: Hardware, reporter: Reporter, last: bool) -> None:
+    dataset, name = plan.dataset, plan.train.submission
     try:
-        return evaluate(model, plan.dataset, Resize(*plan.data.test_size), hardware, _workers(plan, hardware))
+        found = detect_all(model, dataset.val, plan.data.inference_mapper, hardware, _workers(plan, hardware))
     except torch.OutOfMemoryError as error:
         raise UserError(
             f"the GPU ran out of memory evaluating at data.test_size={plan.data.test_size}."
         ) from error
+    if found and last and name:
+        reporter.say(f"Wrote {some(write_submission(plan.folder.path, name, dataset, found))}")
+    if found and len(dataset.val.objects):
+        reporter.evaluation(score(model, dataset, found), by_class=last)

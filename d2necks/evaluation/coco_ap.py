@@ -1,21 +1,17 @@
-"""COCO's box AP."""
+"""COCO's AP, for boxes and for masks."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import hotcoco
 import numpy as np
-from detectron2.structures import Instances
 
 from d2necks.data.dataset import Split
+from d2necks.data.masks import run_lengths
+from d2necks.evaluation.detections import Detections
 
 
-def as_rows(instances: Instances) -> np.ndarray:
-    """Detections -> (D, 6): x, y, width, height, score, class."""
-    x0, y0, x1, y1 = instances.pred_boxes.tensor.cpu().numpy().astype(np.float64).T
-    return np.stack([x0, y0, x1 - x0, y1 - y0, instances.scores.cpu(), instances.pred_classes.cpu()], 1)
-
-
-def _ground_truth(split: Split, num_classes: int) -> hotcoco.COCO:
+def _ground_truth(split: Split, num_classes: int, masks: bool) -> hotcoco.COCO:
     # Everything is numbered afresh from 1: COCO's matching takes an annotation id of 0 to mean "unmatched".
     columns = [split.objects[field].tolist() for field in ("box", "label", "crowd", "area")]
     annotations = [
@@ -31,9 +27,28 @@ def _ground_truth(split: Split, num_classes: int) -> hotcoco.COCO:
             zip(split.owners.tolist(), *columns, strict=True), 1
         )
     ]
+    if masks:
+        assert split.masks is not None
+        for annotation, mask, size in zip(
+            annotations, split.masks, split.sizes[split.owners].tolist(), strict=True
+        ):
+            annotation["segmentation"] = run_lengths(mask, *size)
     images = [{"id": i, "height": h, "width": w} for i, (h, w) in enumerate(split.sizes.tolist(), 1)]
     categories = [{"id": i, "name": str(i)} for i in range(1, num_classes + 1)]
     return hotcoco.COCO({"images": images, "annotations": annotations, "categories": categories})
+
+
+def _results(found: Sequence[Detections], masks: bool) -> Any:
+    rows = np.concatenate([np.insert(x.rows, 0, i, axis=1) for i, x in enumerate(found, 1)])
+    rows[:, 6] += 1
+    if not masks:
+        return rows
+    # With no box, a detection's size is its mask's.
+    encoded = [mask for x in found for mask in x.masks or ()]
+    return [
+        {"image_id": int(image), "category_id": int(label), "score": score, "segmentation": mask}
+        for (image, score, label), mask in zip(rows[:, [0, 5, 6]].tolist(), encoded, strict=True)
+    ]
 
 
 def _percent(precision: np.ndarray) -> float:
@@ -41,17 +56,19 @@ def _percent(precision: np.ndarray) -> float:
     return 100 * float(known.mean()) if known.size else float("nan")
 
 
-def box_ap(
-    split: Split, detections: Sequence[np.ndarray], classes: Sequence[str], max_detections: int = 100
+def average_precision(
+    split: Split,
+    found: Sequence[Detections],
+    classes: Sequence[str],
+    max_detections: int = 100,
+    task: str = "bbox",
 ) -> dict[str, float]:
-    """AP from 0 to 100, under Detectron2's names, given each image's rows (see `as_rows`).
+    """AP from 0 to 100, under Detectron2's names, for the task 'bbox' or 'segm'.
 
     A size or a class with no object in the split has NaN.
     """
-    truth = _ground_truth(split, len(classes))
-    rows = np.concatenate([np.insert(found, 0, i, axis=1) for i, found in enumerate(detections, 1)])
-    rows[:, 6] += 1
-    evaluation = hotcoco.COCOeval(truth, truth.load_res(rows), "bbox")
+    truth = _ground_truth(split, len(classes), masks=task == "segm")
+    evaluation = hotcoco.COCOeval(truth, truth.load_res(_results(found, masks=task == "segm")), task)
     evaluation.params.max_dets = [max_detections]
     evaluation.evaluate()
     evaluation.accumulate()

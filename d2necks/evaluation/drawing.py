@@ -23,7 +23,13 @@ def _colour(label: int) -> tuple[int, ...]:
 
 
 def draw(image: np.ndarray, found: Instances, class_names: Sequence[str]) -> Image.Image:
-    """An RGB image (H, W, 3) with each box, class and score on it. `found` is best first."""
+    """An RGB image (H, W, 3) with each box, class, score and any mask on it. `found` is best first."""
+    if found.has("pred_masks"):
+        image = image.copy()
+        for mask, label in zip(
+            found.pred_masks.numpy()[::-1], found.pred_classes.tolist()[::-1], strict=True
+        ):
+            image[mask] = 0.55 * image[mask] + 0.45 * np.array(_colour(label))
     picture = Image.fromarray(image)
     pen = ImageDraw.Draw(picture)
     size = max(10, round(max(picture.size) / 60))

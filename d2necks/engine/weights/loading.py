@@ -1,19 +1,15 @@
 """Putting weights into a model. Nothing is ever left unloaded without a reason that is reported."""
 
-import re
 from collections.abc import Collection, Mapping
-from pathlib import Path
 from typing import Any
 
 from torch import Tensor, nn
 
-from d2necks.engine.checkpoint import Checkpoint, find_checkpoint, read_tensors
+from d2necks.engine.weights.classes import fit_classes
+from d2necks.engine.weights.conventions import Weights
 from d2necks.errors import UserError, some
 from d2necks.layers import Stage
 from d2necks.modeling import Detector
-
-_TIMM_NAME = re.compile(r"(timm/)?(\w+\.(?!(pth?|pkl|bin|ckpt|safetensors)$)\w+)")
-_CLASS_LAYER = re.compile(r"\b(cls_score|box_predictor\.bbox_pred)\.")
 
 
 def load_exactly(
@@ -42,44 +38,27 @@ def load_exactly(
     return len(given.keys() & own.keys())
 
 
-def initialise(model: Detector, source: str, classes: list[str]) -> str:
-    """Load a timm name, a classifier's file, a checkpoint or a run, and say what was loaded."""
-    timm = None if Path(source).exists() else _TIMM_NAME.fullmatch(source)
-    file = _download(timm[2]) if timm else find_checkpoint(source)
-    content = read_tensors(file)
-    if "format_version" in content:
-        return _fine_tune(model, Checkpoint.of(content, file), file, classes)
-    state = content.get("state_dict", content.get("model", content))
-    bottom_up: Any = model.backbone.bottom_up
-    if not isinstance(state, dict) or not all(isinstance(tensor, Tensor) for tensor in state.values()):
-        raise UserError(f"{file} is neither a d2necks checkpoint nor an ImageNet classifier's weights.")
-    count = load_exactly(bottom_up, bottom_up.rename_classifier_weights(state), source)
-    return f"{source}: the whole backbone ({count} tensors); the neck and the head are new"
-
-
-def _download(name: str) -> Path:
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
-    where = f"timm/{name}", "model.safetensors"
-    cached = try_to_load_from_cache(*where)
-    try:
-        return Path(cached if isinstance(cached, str) else hf_hub_download(*where))
-    except Exception as error:  # The hub's client raises its own errors and those of its HTTP library.
-        raise UserError(
-            f"train.init_checkpoint: {name} is not a file, and downloading timm/{name} from Hugging Face "
-            f"failed ({type(error).__name__}). Check the name and the network, or give a local file."
-        ) from error
-
-
-def _fine_tune(model: Detector, checkpoint: Checkpoint, file: Path, classes: list[str]) -> str:
-    fresh, notes = set(), []
-    if checkpoint.class_names != classes:
-        fresh |= {name for name in model.state_dict() if _CLASS_LAYER.search(name)}
-        notes.append("the class layers are new, as the classes differ")
+def initialise(model: Detector, weights: Weights, classes: list[str], to_evaluate: bool = False) -> str:
+    """Load the weights, and say what was loaded. `to_evaluate` refuses a class that they do not know."""
+    source = weights.source
+    if not weights.detector:
+        count = load_classifier(model.backbone.bottom_up, weights)
+        return f"{source}: the whole backbone ({count} tensors); the neck and the head are new"
+    layers, unknown, note = fit_classes(weights.tensors, model.state_dict(), weights.classes, classes)
+    if unknown and to_evaluate:
+        raise UserError(f"{source} was not trained on the data's classes {some(unknown, 8)}.")
+    fresh, notes = set(), [note] if note else []
     for prefix, module in model.named_modules():
         if isinstance(module, Stage) and module.gamma is not None:
             names = {f"{prefix}.{name}" for name in module.state_dict()}
-            if names.isdisjoint(checkpoint.model):
+            if names.isdisjoint(weights.tensors):
                 fresh |= names
                 notes.append(f"{prefix} is new, and starts as the identity")
-    return "; ".join([f"{file}: {load_exactly(model, checkpoint.model, file, fresh)} tensors", *notes])
+    count = load_exactly(model, weights.tensors | layers, source, fresh)
+    return "; ".join([f"{source}: {count} tensors", *notes])
+
+
+def load_classifier(bottom_up: Any, weights: Weights) -> int:
+    renamed = bottom_up.rename_classifier_weights(weights.tensors)
+    fresh = [name for name in bottom_up.beyond_the_classifier() if name not in renamed]
+    return load_exactly(bottom_up, renamed, weights.source, fresh)

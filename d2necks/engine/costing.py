@@ -1,0 +1,42 @@
+"""From a config's name to its model's cost."""
+
+from pathlib import Path
+
+import torch
+
+from d2necks.data.layout import load_dataset
+from d2necks.engine.config import SHIPPED, find_config, load_config, resolve
+from d2necks.engine.overrides import apply_overrides, split_overrides
+from d2necks.engine.run_folder import RunFolder
+from d2necks.engine.settings import LAYOUT_KEYS
+from d2necks.engine.targets import build, vet_targets
+from d2necks.errors import UserError
+from d2necks.evaluation.cost import Cost, measure
+
+COCO_CLASSES = 80
+
+
+def config_cost(name: str, overrides: list[str]) -> tuple[Cost, int]:
+    """With the number of classes: the config's, or its data's, or else COCO's."""
+    path, pairs = Path(name).expanduser(), split_overrides(overrides)
+    file = find_config(RunFolder(path).config if path.is_dir() else name)
+    config = load_config(file)
+    if file.suffix != ".py":
+        vet_targets(resolve(config)["model"], file)
+    apply_overrides(config, pairs)
+    data = resolve(config)["data"]
+    # A shipped config's own data is COCO, which need not be read.
+    has_data = "data.root" in pairs or (
+        data["root"] and not file.is_relative_to(SHIPPED) and Path(data["root"]).expanduser().is_dir()
+    )
+    classes = data["num_classes"] or COCO_CLASSES
+    if has_data and not data["num_classes"]:
+        classes = len(load_dataset(data["root"], *(data[key] for key in LAYOUT_KEYS)).classes)
+    config["data"]["num_classes"] = classes
+    model_config = resolve(config)["model"]
+    with torch.device("meta"):
+        model = build(model_config, "model")
+    try:
+        return measure(model), classes
+    except (RuntimeError, ValueError, KeyError, AssertionError) as error:
+        raise UserError(f"the config's model cannot run: {type(error).__name__}: {error}") from error

@@ -1,0 +1,81 @@
+"""Reading files of weights. Nothing in one is run: any object but a tensor or a plain value is left inert."""
+
+import codecs
+import pickle
+import warnings
+from collections import OrderedDict
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors.torch import load_file
+
+from d2necks.errors import UserError
+
+
+class Inert:
+    """Stands for any class or function that a pickle names. It only keeps what it is given."""
+
+    def __init__(self, *arguments: Any) -> None:
+        self.arguments = arguments
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+
+class _ZooUnpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        return {"collections.OrderedDict": OrderedDict, "_codecs.encode": _latin1}.get(
+            f"{module}.{name}", Inert
+        )
+
+
+def _latin1(text: str, _: str = "") -> bytes:
+    return codecs.latin_1_encode(text)[0]
+
+
+def _tensor(array: Inert) -> torch.Tensor:
+    """From the parts of a pickled NumPy array. Protocol 5 gives them as arguments, others as state."""
+    if hasattr(array, "state"):
+        _, shape, dtype, fortran, data = array.state
+    else:
+        data, dtype, shape, order = array.arguments
+        fortran = order == "F"
+    values = np.frombuffer(
+        _latin1(data) if isinstance(data, str) else data, np.dtype(str(dtype.arguments[0]))
+    )
+    return torch.from_numpy(values.reshape(shape, order="F" if fortran else "C").copy())
+
+
+def _read_zoo(file: Path) -> Any:
+    """Detectron2's `.pkl`: NumPy arrays under "model"."""
+    with file.open("rb") as stream:
+        content = _ZooUnpickler(stream, encoding="latin1").load()
+    return {"model": {name: _tensor(array) for name, array in content.get("model", content).items()}}
+
+
+def _read_torch(file: Path) -> Any:
+    others: list[str] = []
+    with suppress(ValueError):  # It is in the format from before torch 1.6.
+        others = torch.serialization.get_unsafe_globals_in_checkpoint(file)
+    with torch.serialization.safe_globals([(Inert, name) for name in others]):
+        return torch.load(file, map_location="cpu", weights_only=True)
+
+
+def read_tensors(file: Path) -> dict[str, Any]:
+    """A `.safetensors` file, a `.pkl` of Detectron2's zoo, or a file from `torch.save`."""
+    readers: dict[str, Any] = {".safetensors": load_file, ".pkl": _read_zoo}
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            content = readers.get(file.suffix.lower(), _read_torch)(file)
+    except PermissionError as error:
+        raise UserError(f"cannot read {file}: {error.strerror}.") from error
+    except Exception as error:  # Unpickling a foreign file can raise anything.
+        raise UserError(
+            f"cannot read the weights in {file}: it is damaged, or holds more than tensors and plain values."
+        ) from error
+    if not isinstance(content, dict):
+        raise UserError(f"{file} holds no named weights.")
+    return content

@@ -1,0 +1,97 @@
+"""What a set of weights needs of a config, beyond the names and shapes of its tensors."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from d2necks.engine.config import Config
+from d2necks.engine.overrides import lookup
+from d2necks.errors import UserError
+
+MEAN, STD = "model.pixel_mean", "model.pixel_std"
+STRIDE = "model.backbone.bottom_up.stride_in_1x1"
+EXTRA_LEVELS = "model.backbone.necks.0.extra_levels"
+AVERAGE_LOGITS = "model.roi_heads.average_logits"
+ROI_STDS = "model.roi_heads.box_stds"
+FIRST_CONVS = ("stem.conv1.weight", "patch_embed.proj.weight", "patch_embed1.proj.weight")
+
+
+@dataclass(frozen=True)
+class Style:
+    """How a network reads its pixels, and where its ResNet strides. `mean` and `std` are in its own order."""
+
+    bgr: bool
+    mean: Sequence[float]
+    std: Sequence[float]
+    stride_in_1x1: bool
+
+    def settings(self) -> dict[str, Any]:
+        order = slice(None, None, -1 if self.bgr else 1)
+        return {MEAN: list(self.mean)[order], STD: list(self.std)[order], STRIDE: self.stride_in_1x1}
+
+    def for_rgb(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Our images are always RGB, so the first convolution takes its channels in that order."""
+        return {
+            name: x.flip(1) if self.bgr and name.endswith(FIRST_CONVS) else x for name, x in tensors.items()
+        }
+
+
+STYLES = {
+    "pytorch": Style(False, (123.675, 116.28, 103.53), (58.395, 57.12, 57.375), False),
+    "caffe": Style(True, (103.53, 116.28, 123.675), (1.0, 1.0, 1.0), True),
+}
+
+
+def unknown_style(source: str, lack: str) -> UserError:
+    return UserError(
+        f"{source} {lack}, so it is not known how it reads pixels. Set train.init_style=pytorch (RGB, "
+        "divided by ImageNet's deviation, stride in the 3x3), or caffe (BGR, not divided, stride in the 1x1)."
+    )
+
+
+@dataclass(frozen=True)
+class Weights:
+    source: str
+    tensors: dict[str, Tensor]
+    """A detector's have our names, and a classifier's have their own."""
+    detector: bool = True
+    classes: list[str] | None = None
+    """None if the file does not name them."""
+    adopted: dict[str, Any] = field(default_factory=dict)
+    """Keys that only say how the tensors are read. The config takes these values."""
+    required: dict[str, Any] = field(default_factory=dict)
+    """Keys that a user may have chosen on purpose, such as the anchors. The config must have these values."""
+
+
+def _same(first: Any, second: Any) -> bool:
+    if isinstance(first, str) or isinstance(second, str):
+        return bool(first == second)
+    return np.shape(first) == np.shape(second) and np.allclose(first, second, rtol=1e-6)
+
+
+def adopt(config: Config, weights: Weights, asked: Collection[str]) -> list[str]:
+    """Fit a resolved config to the weights, in place, and return a note on each difference.
+
+    A key that was `asked` for on the command line keeps its value.
+    """
+    notes = []
+    for key, theirs in (weights.adopted | weights.required).items():
+        found = lookup(config, key)
+        # One stage's setting is no use to a cascade. Loading names that difference.
+        if found is None or np.ndim(found[1]) != np.ndim(theirs) or _same(found[1], theirs):
+            continue
+        node, ours = found
+        if any(name == key or name.startswith(f"{key}.") for name in asked):
+            notes.append(f"{key} is {ours} as you asked, but the weights were trained with {theirs}")
+        elif key in weights.adopted:
+            node[key.rpartition(".")[2]] = theirs
+            notes.append(f"{key} is {theirs}, as the weights need")
+        else:
+            raise UserError(
+                f"{weights.source} does not fit the model: it was trained with {key}={theirs}, and the "
+                f"config has {ours}. Give the value that you want on the command line."
+            )
+    return notes
