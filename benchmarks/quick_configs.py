@@ -1,11 +1,9 @@
 """Trains the quick configs one after another, and prints each one's AP and wall time."""
 
 import argparse
-import json
-import subprocess
-import sys
-import time
 from pathlib import Path
+
+from runs import figures, print_table, train
 
 COLUMNS = ("AP", "AP50", "APs", "APm", "APl")
 
@@ -16,17 +14,11 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=Path("output/benchmark"))
     parser.add_argument("overrides", nargs="+", metavar="key=value", help="at least data.root")
     args = parser.parse_args()
-    rows = [["Neck", *COLUMNS, "Minutes"], ["---"] * (len(COLUMNS) + 2)]
+    rows = []
     for neck in args.necks.split(","):
-        run = args.output / neck
-        arguments = [f"--config-file=quick/{neck}_atss_R_18.py", f"train.output_dir={run}", *args.overrides]
-        start = time.monotonic()
-        subprocess.run([sys.executable, "-m", "d2necks", "train", *arguments], check=True)
-        minutes = (time.monotonic() - start) / 60
-        last = json.loads((run / "metrics.json").read_text().splitlines()[-1])
-        figures = [*(last.get(f"bbox/{name}", float("nan")) for name in COLUMNS), minutes]
-        rows.append([neck.upper(), *(f"{figure:.1f}" for figure in figures)])
-    print("\n".join(f"| {' | '.join(row)} |" for row in rows))
+        metrics = train(f"quick/{neck}_atss_R_18.py", args.output / neck, args.overrides)
+        rows.append([neck.upper(), *figures(metrics, [*(f"bbox/{name}" for name in COLUMNS), "minutes"])])
+    print_table(["Neck", *COLUMNS, "Minutes"], rows)
 
 
 if __name__ == "__main__":

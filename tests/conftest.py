@@ -11,6 +11,9 @@ def pytest_addoption(parser):
     parser.addoption(
         "--gpu", action="store_true", help="leave CUDA visible; tests/engine expects a CPU's exactness"
     )
+    parser.addoption(
+        "--full-size", action="store_true", help="do not shrink the models in test_every_config.py"
+    )
 
 
 def pytest_configure(config):

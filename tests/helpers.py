@@ -7,13 +7,14 @@ from pathlib import Path
 
 import pytest
 import torch
-from detectron2.structures import Boxes, Instances
+from detectron2.structures import BitMasks, Boxes, Instances
 from detectron2.utils.events import EventStorage
 
 from d2necks.cli import main
 from d2necks.engine.config import find_config, load_config, resolve
 from d2necks.engine.overrides import apply_overrides, split_overrides
 from d2necks.engine.targets import build
+from d2necks.engine.weights import adopt, initialise, read_weights
 
 ROOT = Path(__file__).parents[1]
 TRAIN_NET = [sys.executable, str(ROOT / "train_net.py")]
@@ -27,56 +28,104 @@ def shared(name):
 
 
 def awaken(module, seed=0):
-    """A stage is invisible while its gamma is 0, and deformable sampling while its offsets are."""
+    """A stage is invisible while its gamma is 0, and deformable sampling while its offsets are.
+
+    Any other layer that starts at zero is drawn too.
+    """
     random = torch.Generator().manual_seed(seed)
     with torch.no_grad():
         for name, parameter in module.named_parameters():
             if name.endswith("gamma"):
                 parameter.copy_(0.2 + 0.6 * torch.rand(parameter.shape, generator=random))
-            elif ".offsets." in f".{name}":
+            elif ".offsets." in f".{name}" or (parameter.ndim > 1 and not parameter.any()):
                 scale = 1.0 if parameter.ndim == 1 else parameter[0].numel() ** -0.5
                 parameter.copy_(scale * torch.randn(parameter.shape, generator=random))
+            elif name.endswith("weight") and not parameter.any():
+                parameter.fill_(0.5)
     return module
 
 
+def config_with(*overrides, name="BFT/atss_R_50_1x.py"):
+    config = load_config(find_config(name))
+    apply_overrides(config, split_overrides(overrides))
+    return resolve(config)
+
+
+def build_on_meta(config):
+    with torch.device("meta"):
+        return build(config["model"], "model")
+
+
+def started_from(source, config, classes, style=""):
+    """The model at step 0 of a run with this `train.init_checkpoint`."""
+    weights = read_weights(str(source), style)
+    adopt(config, weights, ())
+    model = build(config["model"], "model")
+    initialise(model, weights, classes)
+    return model
+
+
 def shrinking(name):
-    """Overrides that make a shipped config's model small, and keep its structure."""
-    model = load_config(find_config(name))["model"]
-    channels = [16, 32, 64, 128][-len(model["backbone"]["necks"][0]["in_channels"]) :]
-    overrides = [
-        "model.backbone.bottom_up.depth=10",
-        "model.backbone.bottom_up.width=16",
-        f"model.backbone.necks.0.in_channels={channels}",
-        "model.backbone.necks.0.out_channels=32",
-    ]
+    """Overrides that make a config's model small, and keep its structure."""
+    model = config_with(name=name)["model"]
+    bottom_up, necks = model["backbone"]["bottom_up"], model["backbone"]["necks"]
+    kind = bottom_up["_target_"].rpartition(".")[2]
+    plain = not (bottom_up.get("groups") or bottom_up.get("deformable"))
+    backbone, channels = {
+        "ResNet": (
+            {"depth": 10, "width": 16} if plain else {"depth": 14, "width": 4, "group_width": 1},
+            [16, 32, 64, 128],
+        ),
+        "Swin": ({"depths": [2, 2, 2, 2], "width": 12, "drop_path": 0}, [12, 24, 48, 96]),
+        "PVT": ({"depths": [1, 1, 1, 1], "width": 8, "drop_path": 0}, [8, 16, 40, 64]),
+        "TimmBackbone": ({"name": "test_resnet"}, None),
+    }[kind]
+    changes = {f"backbone.bottom_up.{key}": value for key, value in backbone.items()}
+    changes["backbone.necks.0.out_channels"] = 32
+    if channels:
+        changes["backbone.necks.0.in_channels"] = channels[-len(necks[0]["in_channels"]) :]
+    if necks[-1]["_target_"].endswith("DyHead"):
+        changes["backbone.necks.1.blocks"] = 1
     if "roi_heads" in model:
-        overrides += [
-            "model.roi_heads.fc_dims=[32]",
-            "model.roi_heads.batch_size_per_image=32",
-            "model.proposal_generator.post_nms_topk=[50,50]",
-        ]
-    return overrides
+        changes |= {
+            "roi_heads.fc_dims": [32],
+            "roi_heads.batch_size_per_image": 32,
+            "proposal_generator.post_nms_topk": [50, 50],
+        }
+    return [f"model.{key}={value}" for key, value in changes.items()]
+
+
+def small_config(name, *overrides, shrink=True):
+    """With 3 classes. Untrained scores are low, so there is no threshold on them."""
+    head = "roi_heads" if "roi_heads" in config_with(name=name)["model"] else "head"
+    changes = ["data.num_classes=3", f"model.{head}.score_threshold=0", "model.max_detections=50"]
+    return config_with(*(shrinking(name) if shrink else []), *changes, *overrides, name=name)
 
 
 def small_model(name, *overrides):
-    """With 3 classes. Untrained scores are low, so there is no threshold on them."""
-    config = load_config(find_config(name))
-    head = "roi_heads" if "roi_heads" in config["model"] else "head"
-    changes = [*shrinking(name), "data.num_classes=3", f"model.{head}.score_threshold=0", *overrides]
-    apply_overrides(config, split_overrides(["model.max_detections=50", *changes]))
+    config = small_config(name, *overrides)
     torch.manual_seed(0)
-    return build(resolve(config)["model"], "model")
+    return build(config["model"], "model")
+
+
+def spread_scores(model):
+    """An untrained model's scores are nearly equal, so rounding would decide their order."""
+    for key, parameter in model.named_parameters():
+        if "cls_score.weight" in key:
+            parameter.data *= 30
+    return model
 
 
 def random_input(height, width, boxes=(), seed=0):
     random = torch.Generator().manual_seed(seed)
+    image = torch.randint(256, (3, height, width), generator=random, dtype=torch.uint8)
     instances = Instances(
         (height, width),
         gt_boxes=Boxes(torch.tensor(boxes, dtype=torch.float32)),
         gt_classes=torch.arange(len(boxes)) % 3,
+        gt_masks=BitMasks((image[0] > 127).expand(len(boxes), -1, -1)),
     )
-    image = torch.randint(256, (3, height, width), generator=random, dtype=torch.uint8)
-    return {"image": image, "instances": instances}
+    return {"image": image, "instances": instances, "sem_seg": image[1] % 5}
 
 
 def losses_of(model, batch):
@@ -93,7 +142,7 @@ def assert_same_detections(first, second, **tolerances):
 
 
 def relative_error(value, reference):
-    return float((value.double() - reference.double()).norm() / reference.double().norm())
+    return float((value.detach().double() - reference.detach()).norm() / reference.detach().double().norm())
 
 
 def train_arguments(data, output, *extra, config="demo.py"):

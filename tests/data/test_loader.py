@@ -10,10 +10,10 @@ from d2necks.data.augmentations import RandomWindow, RandomZoom, Resize
 from d2necks.data.dataset import OBJECT, LabelledImage
 from d2necks.data.layout import load_dataset
 from d2necks.data.loader import epoch_batches, train_batches
-from d2necks.data.mapper import training_input
+from d2necks.data.mapper import TrainingMapper
 from d2necks.errors import UserError
 
-AUGMENTATIONS = [RandomZoom(160, 0.6, 1.5), RandomWindow(96, focus=0.5), T.RandomFlip()]
+MAPPER = TrainingMapper([RandomZoom(160, 0.6, 1.5), RandomWindow(96, focus=0.5), T.RandomFlip()])
 
 
 def test_boxes_follow_the_pixels(tmp_path):
@@ -24,7 +24,7 @@ def test_boxes_follow_the_pixels(tmp_path):
     kept = 0
     for seed in range(40):
         np.random.seed(seed)
-        x = training_input(LabelledImage(str(tmp_path / "a.png"), 1, 120, 200, objects), AUGMENTATIONS)
+        x = MAPPER(LabelledImage(str(tmp_path / "a.png"), 1, 120, 200, objects))
         if len(x["instances"]):
             rows, columns = (x["image"][0] > 127).nonzero().T
             seen = [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
@@ -52,6 +52,11 @@ def test_resize(size, expected):
     assert Resize(800, 1333).get_transform(image).apply_image(image).shape[:2] == expected
 
 
+def test_multi_scale_training_draws_every_size():
+    resize, image = Resize(800, 1333, min_short=640, step=32), np.zeros((48, 64, 3), np.uint8)
+    assert {resize.get_transform(image).new_size[0] for _ in range(200)} == {640, 672, 704, 736, 768, 800}
+
+
 def test_each_epoch_has_every_image_in_a_new_order(shapes):
     split = load_dataset(shapes).train
     first, second = (epoch_batches(split, 5, 0, epoch)[..., 0] for epoch in (0, 1))
@@ -62,7 +67,7 @@ def test_each_epoch_has_every_image_in_a_new_order(shapes):
 
 def test_a_batch_depends_only_on_the_seed_and_the_step(shapes):
     def images(steps, shard=slice(None), workers=0, seed=0):
-        batches = train_batches(load_dataset(shapes).train, AUGMENTATIONS, 16, steps, seed, shard, workers)
+        batches = train_batches(load_dataset(shapes).train, MAPPER, 16, steps, seed, shard, workers)
         return [[x["image"] for x in batch] for batch in batches]
 
     whole = images(range(6))
@@ -75,4 +80,4 @@ def test_a_damaged_image_is_named_from_a_worker(shapes, tmp_path):
     split = load_dataset(root).train
     (root / "images/train/train_0003.jpg").write_bytes(b"")
     with pytest.raises(UserError, match=r"^cannot decode the image .*train_0003.jpg"):
-        list(train_batches(split, [], 64, range(1), 0, slice(None), 1))
+        list(train_batches(split, MAPPER, 64, range(1), 0, slice(None), 1))

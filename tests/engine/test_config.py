@@ -2,18 +2,11 @@ import pytest
 import torch
 
 from d2necks.engine.config import find_config, load_config, resolve
-from d2necks.engine.overrides import apply_overrides, split_overrides
 from d2necks.engine.schedule import Schedule, build_optimizer, peak_lr
 from d2necks.engine.settings import ScheduleSettings
 from d2necks.engine.targets import build
 from d2necks.errors import UserError
-from tests.helpers import small_model
-
-
-def config_with(*overrides, name="BFT/atss_R_50_1x.py"):
-    config = load_config(find_config(name))
-    apply_overrides(config, split_overrides(overrides))
-    return resolve(config)
+from tests.helpers import config_with, small_model
 
 
 @pytest.mark.parametrize("path", ["a=b/é, (2)", "2024", "C:\\data\\new", "true", "[x]"])

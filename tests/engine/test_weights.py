@@ -8,7 +8,7 @@ from safetensors.torch import save_file
 from d2necks import Predictor
 from d2necks.engine.config import find_config, load_config, resolve
 from d2necks.engine.targets import build
-from d2necks.engine.weights import initialise
+from d2necks.engine.weights import initialise, read_weights
 from d2necks.errors import UserError
 from tests.helpers import only_error, train, weights_of
 
@@ -29,7 +29,7 @@ def test_imagenet_weights_by_name(model):
         classifier = timm.create_model("resnet18.a1_in1k", pretrained=True)
     except OSError as error:
         pytest.skip(f"Hugging Face cannot be reached: {error}")
-    assert "the whole backbone" in initialise(model, "timm/resnet18.a1_in1k", [])
+    assert "the whole backbone" in initialise(model, read_weights("timm/resnet18.a1_in1k"), [])
     assert_backbone_is(model, classifier)
 
 
@@ -44,7 +44,7 @@ def test_imagenet_weights_by_name(model):
 def test_imagenet_weights_from_a_file(model, tmp_path, name, save):
     classifier = timm.create_model("resnet18", zero_init_last=False)
     save(classifier.state_dict(), tmp_path / name)
-    initialise(model, str(tmp_path / name), [])
+    initialise(model, read_weights(str(tmp_path / name)), [])
     assert_backbone_is(model, classifier)
 
 
@@ -54,15 +54,15 @@ def test_imagenet_weights_from_a_file(model, tmp_path, name, save):
         (lambda: timm.create_model("resnet34").state_dict(), "the model has no res2.2"),
         (lambda: timm.create_model("resnet50").state_dict(), "the shapes differ for res2.0.conv1.weight"),
         (lambda: {"conv1.weight": torch.zeros(64, 3, 7, 7)}, "it lacks stem.conv1.norm.weight"),
-        (lambda: {"epoch": 3}, "neither a d2necks checkpoint nor"),
-        (lambda: {"model": torch.nn.ReLU()}, "more than tensors"),
+        (lambda: {"epoch": 3}, "neither a detector's checkpoint nor"),
+        (lambda: {"model": torch.nn.ReLU()}, "neither a detector's checkpoint nor"),
         (lambda: {"format_version": 99}, "later d2necks"),
     ],
 )
 def test_weights_that_do_not_cover_the_backbone_are_refused(model, tmp_path, content, message):
     torch.save(content(), tmp_path / "a.pth")
     with pytest.raises(UserError, match=message):
-        initialise(model, str(tmp_path / "a.pth"), [])
+        initialise(model, read_weights(str(tmp_path / "a.pth")), [])
 
 
 def unchanged_tensors(run, start):

@@ -5,14 +5,16 @@ import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+from d2necks.data import masks
 from d2necks.data.dataset import OBJECT, LabelledImage, Split
-from d2necks.evaluation.coco_ap import box_ap
+from d2necks.evaluation.coco_ap import average_precision
+from d2necks.evaluation.detections import Detections
 from tests.helpers import shared
 
 NAMES = ["AP", "AP50", "AP75", "APs", "APm", "APl"]
 
 
-def ours(truth, results, max_detections=100):
+def ours(truth, results, max_detections=100, task="bbox"):
     labels = {c["id"]: index for index, c in enumerate(truth["categories"])}
     images, detections = [], []
     for image in sorted(truth["images"], key=lambda image: image["id"]):
@@ -22,11 +24,15 @@ def ours(truth, results, max_detections=100):
         objects = np.array(
             [(a["bbox"], labels[a["category_id"]], a["iscrowd"], a["area"]) for a in own], OBJECT
         )
-        images.append(LabelledImage("", image["id"], image["height"], image["width"], objects))
+        size, segm = (image["height"], image["width"]), task == "segm"
+        stored = [masks.store(a["segmentation"], *size) for a in own] if segm else None
+        images.append(LabelledImage("", image["id"], *size, objects, stored))
+        rows = [[*r.get("bbox", [0] * 4), r["score"], labels[r["category_id"]]] for r in found]
         detections.append(
-            np.array([[*r["bbox"], r["score"], labels[r["category_id"]]] for r in found]).reshape(-1, 6)
+            Detections(np.reshape(rows, (-1, 6)), [r["segmentation"] for r in found] if segm else None)
         )
-    return box_ap(Split.of(images), detections, [c["name"] for c in truth["categories"]], max_detections)
+    names = [c["name"] for c in truth["categories"]]
+    return average_precision(Split.of(images), detections, names, max_detections, task)
 
 
 def made_up(seed, objects=150):
@@ -68,12 +74,13 @@ def test_equals_pycocotools(seed):
     [
         ("voc100", "gt.json", "results.json"),
         ("cocoapi100", "instances_val2014_100.json", "instances_val2014_fakebbox100_results.json"),
+        ("cocoapi100", "instances_val2014_100.json", "instances_val2014_fakesegm100_results.json"),
     ],
 )
 def test_equals_stored_figures_on_real_labels(name, truth, results):
-    folder = shared("eval")
-    found = ours(*(json.loads((folder / name / file).read_text()) for file in (truth, results)))
-    expected = json.loads((folder / "expected.json").read_text())[f"{name}_bbox"]
+    folder, task = shared("eval"), "segm" if "segm" in results else "bbox"
+    found = ours(*(json.loads((folder / name / file).read_text()) for file in (truth, results)), task=task)
+    expected = json.loads((folder / "expected.json").read_text())[f"{name}_{task}"]
     assert [found[key] / 100 for key in NAMES] == pytest.approx([expected[key] for key in NAMES], abs=1e-9)
 
 

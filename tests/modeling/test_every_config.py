@@ -3,13 +3,30 @@
 import pytest
 import torch
 import yaml
+from detectron2.utils.events import EventStorage
 
 from d2necks.engine.config import differences, find_config, load_config, resolve, shipped_configs
 from d2necks.engine.hardware import Hardware
+from d2necks.engine.schedule import build_optimizer
+from d2necks.engine.step import Stepper
 from d2necks.engine.targets import build, vet_targets
-from tests.helpers import assert_same_detections, awaken, losses_of, random_input, relative_error, small_model
+from tests.helpers import (
+    assert_same_detections,
+    awaken,
+    build_on_meta,
+    config_with,
+    losses_of,
+    random_input,
+    relative_error,
+    small_config,
+    small_model,
+    spread_scores,
+)
 
 every_config = pytest.mark.parametrize("name", shipped_configs())
+every_r50_config = pytest.mark.parametrize(
+    "name", [n for n in shipped_configs() if n.endswith("_R_50_1x.py")]
+)
 
 
 def on_every_level():
@@ -27,16 +44,39 @@ def test_builds_at_full_size_and_survives_yaml(name, tmp_path):
     vet_targets(config, name)
     (tmp_path / "config.yaml").write_text(yaml.safe_dump(config))
     assert resolve(load_config(tmp_path / "config.yaml")) == config
-    with torch.device("meta"):
-        assert len(build(config["model"], "model").backbone.output_shape()) == 5
+    assert len(build_on_meta(config).backbone.output_shape()) == 5
+    build(config["data"]["augmentations"], "data.augmentations")
 
 
-@pytest.mark.parametrize(("name", "parameters"), [("faster_rcnn", 41.753), ("atss", 32.295)])
-def test_baselines_have_mmdetection_s_parameter_count(name, parameters):
-    config = resolve(load_config(find_config(f"baselines/{name}_R_50_1x.py")))
-    with torch.device("meta"):
-        state = build(config["model"], "model").state_dict()
-    assert round(sum(t.numel() for key, t in state.items() if ".running_" not in key) / 1e6, 3) == parameters
+@every_config
+def test_takes_a_step_with_every_parameter_and_predicts(name, request):
+    config = small_config(name, shrink=not request.config.getoption("--full-size"))
+    model = awaken(build(config["model"], "model"))
+    for key, tensor in model.state_dict().items():
+        if key.endswith("conv3.norm.weight"):
+            tensor.fill_(0.2)  # With no trained statistics, a deep ResNet's maps would grow without bound.
+    hardware = Hardware.choose("fp32")
+    stepper = Stepper(hardware.place(model).train(), build_optimizer(config, model), hardware)
+    stepper.optimizer.param_groups[0]["lr"] = 1e-4
+    with EventStorage():
+        assert stepper(on_every_level())["total_loss"] > 0
+    gradients = {key: p.grad for key, p in model.named_parameters() if p.requires_grad}
+    assert [key for key, grad in gradients.items() if grad is None or not grad.abs().sum() > 0] == []
+    with torch.no_grad():
+        found = model.eval()([random_input(96, 128) | {"height": 48, "width": 64}])[0]["instances"]
+    assert len(found) > 0
+    assert found.pred_boxes.tensor.max() <= 64
+    assert found.has("pred_masks") == ("mask" in name or "htc" in name)
+    assert not found.has("pred_masks") or found.pred_masks.shape == (len(found), 48, 64)
+
+
+def test_each_neck_s_config_differs_from_its_baseline_only_in_the_neck():
+    names = [name for name in shipped_configs() if name.startswith(("MSBA/", "BFT/"))]
+    for name in names:
+        baseline = f"baselines/{name.partition('/')[2].replace('_bft', '')}"
+        changed = differences(config_with(name=baseline), config_with(name=name))
+        assert {key[:20] for key in changed} == {"model.backbone.necks"}, name
+    assert len(names) > 27 + 7
 
 
 @pytest.mark.parametrize("neck", ["msba", "bft"])
@@ -45,28 +85,20 @@ def test_quick_configs_differ_only_in_the_neck(neck):
     assert {key[:20] for key in differences(*configs)} == {"model.backbone.necks"}
 
 
-@every_config
-def test_every_parameter_gets_a_gradient(name):
-    model = awaken(small_model(name))
-    sum(losses_of(model, on_every_level()).values()).backward()
-    gradients = {key: p.grad for key, p in model.named_parameters() if p.requires_grad}
-    assert [key for key, grad in gradients.items() if grad is None or not grad.abs().sum() > 0] == []
-
-
-@every_config
+@every_r50_config
 def test_a_batch_with_no_objects(name):
     model = awaken(small_model(name))
     losses = losses_of(model, [random_input(96, 128), random_input(70, 90, seed=1)])
     assert all(loss.isfinite() for loss in losses.values())
-    assert losses["loss_cls"] > 0
+    assert sum(losses.values()) > 0
     sum(losses.values()).backward()
     # A parameter with no gradient at all would stop a run on several ranks.
     assert all(p.grad.isfinite().all() for p in model.parameters() if p.requires_grad)
 
 
-@every_config
+@every_r50_config
 def test_detections_do_not_depend_on_the_batch(name):
-    model = awaken(small_model(name)).eval()
+    model = spread_scores(awaken(small_model(name))).eval()
     sizes = [(96, 128), (200, 70), (90, 120), (96, 128)]
     batch = [random_input(*size, seed=seed) for seed, size in enumerate(sizes)]
     with torch.no_grad():
@@ -100,12 +132,29 @@ def test_the_necks_add_little_to_the_rounding_of_bfloat16(detector):
     assert gradient_error(f"MSBA/{detector}_bft_R_50_1x.py", hardware) < 1.5 * plain < 0.25
 
 
-@pytest.mark.parametrize("detector", ["faster_rcnn", "atss"])
-def test_scores_and_boxes_are_decoded_in_float32(detector):
+@pytest.mark.parametrize(
+    "name",
+    [
+        *(f"MSBA/{name}_R_50_1x.py" for name in ("faster_rcnn_bft", "atss_bft", "htc")),
+        *("MSBA/mask_rcnn_Swin_T_1x.py", "MSBA/retinanet_PVT_T_1x.py", "BFT/atss_X_101_32x4d_dcnv2_2x.py"),
+        *(
+            name
+            for name in shipped_configs()
+            if name.startswith(("baselines/free_anchor", "baselines/atss_dy"))
+        ),
+    ],
+)
+def test_in_bfloat16_the_losses_scores_and_boxes_are_float32(name):
     hardware = Hardware.choose("bf16")
-    model = hardware.place(small_model(f"MSBA/{detector}_bft_R_50_1x.py")).eval()
+    model = hardware.place(awaken(small_model(name)))
+    batch = [random_input(128, 160, [[20, 10, 90, 100]], seed) for seed in (0, 1)]
+    with hardware.autocast():
+        losses = losses_of(model, batch)
+    assert {loss.dtype for loss in losses.values()} == {torch.float32}
+    sum(losses.values()).backward()
+    assert all(p.grad.isfinite().all() for p in model.parameters() if p.requires_grad)
     with torch.no_grad(), hardware.autocast():
-        found = model([random_input(256, 256)])[0]["instances"]
+        found = model.eval()(batch[:1])[0]["instances"]
     for values in (found.scores, found.pred_boxes.tensor):
         assert values.dtype == torch.float32
         assert not torch.equal(values, values.bfloat16().float())

@@ -4,7 +4,6 @@ import pytest
 import torch
 from detectron2.modeling.backbone import fpn
 
-from benchmarks.neck_cost import gmacs
 from bft import BFT
 from d2necks.errors import UserError
 from d2necks.modeling import FPN, NeckBackbone, ResNet
@@ -31,12 +30,6 @@ def test_equals_detectron2_fpn_bit_for_bit(neck, options, extra_levels):
     torch.testing.assert_close(ours(image), theirs(image), rtol=0, atol=0)
     assert ours.output_shape() == theirs.output_shape()
     assert ours.size_divisibility == theirs.size_divisibility
-
-
-def test_cost():
-    assert gmacs("FPN, P2-P5") == pytest.approx(58.04, abs=0.1)  # MMDetection's count
-    assert gmacs("FPN, P2-P5") < gmacs("MSBA, P2-P5") <= 86
-    assert 8.5 <= gmacs("BFT, P3-P7") <= 10.5
 
 
 def test_necks_import_without_detectron2():

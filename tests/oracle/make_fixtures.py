@@ -1,127 +1,175 @@
-"""Stores what MMDetection computes on small seeded inputs. It runs in an environment of its own: see
-docs/development.md."""
+"""Stores what MMDetection computes on small seeded inputs, and its configs' sizes and recipes.
 
-import re
+It runs in an environment of its own: see docs/development.md.
+"""
+
+import copy
+import json
+import sys
+from functools import reduce
 from pathlib import Path
 
+import cases
 import mmdet
+import seeded
 import torch
+from mmdet.models.test_time_augs import DetTTAModel
 from mmdet.registry import MODELS
 from mmdet.structures import DetDataSample
+from mmdet.structures.mask import BitmapMasks, encode_mask_results
 from mmdet.utils import register_all_modules
-from mmengine import Config
-from mmengine.structures import InstanceData
+from mmengine import Config, ConfigDict, MessageHub
+from mmengine.structures import InstanceData, PixelData
 
-WIDTH, CHANNELS, CLASSES = 4, 8, 3
-# Padded in the batch, empty, and with boxes that are tiny, nested or at the edge.
-IMAGES = [
-    ((128, 160), [[10.3, 12.1, 70.9, 90.2], [21.2, 23.3, 61.7, 70.4], [101.5, 9.6, 104.4, 12.7]]),
-    ((90, 100), [[0.0, 3.2, 99.1, 88.7], [60.3, 41.1, 93.4, 63.6]]),
-    ((64, 150), []),
-]
-RENAMES = [
-    (r"^backbone\.(conv1|bn1)\.", r"backbone.stem.\1."),
-    (r"^backbone\.layer(\d)", lambda m: f"backbone.res{int(m[1]) + 1}"),
-    (r"^backbone\.", "backbone.bottom_up."),
-    (r"\.bn(\d)\.", r".conv\1.norm."),
-    (r"\.downsample\.0\.", ".shortcut."),
-    (r"\.downsample\.1\.", ".shortcut.norm."),
-    (r"^neck\.lateral_convs\.(\d)\.conv", lambda m: f"backbone.fpn_lateral{int(m[1]) + first_level}"),
-    (r"^neck\.fpn_convs\.(\d)\.conv", lambda m: f"backbone.fpn_output{int(m[1]) + first_level}"),
-    (r"fpn_output([67])", r"top_block.p\1"),
-    (
-        r"^bbox_head\.(cls|reg)_convs\.(\d)\.(conv|gn)",
-        lambda m: f"head.{m[1]}_subnet.{3 * int(m[2]) + (m[3] == 'gn')}",
-    ),
-    (r"reg_subnet", "bbox_subnet"),
-    (r"^bbox_head\.atss_cls", "head.cls_score"),
-    (r"^bbox_head\.atss_reg", "head.bbox_pred"),
-    (r"^bbox_head\.atss_centerness", "head.centerness"),
-    (r"^rpn_head\.rpn_conv", "proposal_generator.rpn_head.conv"),
-    (r"^rpn_head\.rpn_cls", "proposal_generator.rpn_head.objectness_logits"),
-    (r"^rpn_head\.rpn_reg", "proposal_generator.rpn_head.anchor_deltas"),
-    (r"^roi_head\.bbox_head\.shared_fcs\.(\d)", lambda m: f"roi_heads.box_head.fc{int(m[1]) + 1}"),
-    (r"^roi_head\.bbox_head\.fc_cls", "roi_heads.box_predictor.cls_score"),
-    (r"^roi_head\.bbox_head\.fc_reg", "roi_heads.box_predictor.bbox_pred"),
-]
-LOSSES = {"loss_bbox": "loss_box_reg", "loss_rpn_bbox": "loss_rpn_loc"}
+FIXTURES = Path(__file__).with_name("fixtures")
 
 
-def renamed(tensors):
-    out = {}
-    for name, tensor in tensors.items():
-        for pattern, replacement in RENAMES:
-            name = re.sub(pattern, replacement, name)
-        out[name] = tensor.detach().clone()
-    if scales := [out.pop(name) for name in list(out) if ".scales." in name]:
-        out["head.scales"] = torch.stack(scales)
-    return out
+def load(file):
+    return Config.fromfile(Path(mmdet.__file__).parent / f".mim/configs/{file}_coco.py")
 
 
-def small_model(config_file):
-    model = Config.fromfile(Path(mmdet.__file__).parent / ".mim/configs" / config_file).model
-    model.backbone.update(depth=18, base_channels=WIDTH, init_cfg=None)
-    model.neck.update(in_channels=[WIDTH * 2**i for i in range(4)], out_channels=CHANNELS)
-    widths = {"in_channels": CHANNELS, "feat_channels": CHANNELS}
-    if "bbox_head" in model:
-        model.bbox_head.update(num_classes=CLASSES, norm_cfg={"type": "GN", "num_groups": 2}, **widths)
+def dicts(node):
+    if isinstance(node, dict):
+        yield node
+    for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
+        yield from dicts(child)
+
+
+def small_config(file, changes):
+    model = load(file).to_dict()["model"]
+    for key, value in copy.deepcopy(changes).items():
+        *parents, last = key.split(".")
+        reduce(dict.get, parents, model)[last] = value
+    backbone, neck = model["backbone"], next(dicts(model["neck"]))
+    widths = ("in_channels", "out_channels", "feat_channels", "conv_out_channels")
+    for part in dicts(model):
+        part.update({key: cases.CHANNELS for key in widths if key in part})
+        part.update({"num_classes": len(seeded.CLASSES)} if "num_classes" in part else {})
+        part.update({"fc_out_channels": cases.FC} if "fc_out_channels" in part else {})
+        part.update({"num": cases.ROIS} if part.get("add_gt_as_proposals") else {})
+        if "max_per_img" in part:
+            proposals = {"nms_pre": cases.PROPOSALS_A_LEVEL, "max_per_img": cases.PROPOSALS}
+            part.update({"max_per_img": cases.DETECTIONS} if "score_thr" in part else proposals)
+        if part.get("type") == "ATSSHead":
+            part["norm_cfg"] = {"type": "GN", "num_groups": cases.CHANNELS // 4}
+        if part.get("type") == "FusedSemanticHead":
+            part["num_classes"] = seeded.SEMANTIC_CLASSES
+    backbone["init_cfg"] = None
+    if "depth" in backbone:
+        backbone.update(base_channels=cases.STEM, **({"base_width": 1} if "groups" in backbone else {}))
+        neck["in_channels"] = [cases.STEM * (4 if backbone["depth"] > 34 else 1) * 2**i for i in range(4)]
     else:
-        model.rpn_head.update(widths)
-        model.roi_head.bbox_roi_extractor.out_channels = CHANNELS
-        model.roi_head.bbox_head.update(in_channels=CHANNELS, fc_out_channels=16, num_classes=CLASSES)
-        # Samplers that take everything leave nothing to chance.
-        model.train_cfg.rpn.sampler.num = model.train_cfg.rcnn.sampler.num = 100_000
-    model = MODELS.build(model)
-    for name, tensor in model.state_dict().items():
-        if tensor.ndim > 1:
-            tensor.normal_(std=(0.3 if "_reg" in name else 1) * tensor[0].numel() ** -0.5)
-        elif tensor.is_floating_point():
-            tensor.uniform_(*((-0.1, 0.2) if name.endswith(("bias", "mean")) else (0.7, 1.3)))
-    return model
+        backbone.update(embed_dims=cases.TRANSFORMER_WIDTH, drop_path_rate=0.0)
+        factors = (1, 2, 4, 8) if "Swin" in backbone["type"] else (1, 2, 5, 8)
+        neck["in_channels"] = [cases.TRANSFORMER_WIDTH * factor for factor in factors]
+    return Config({"model": model})
 
 
-def batch_of(model, inputs, training):
+def batch_of(model, inputs, training, flipped=False):
     samples = []
     for x in inputs:
         size = tuple(x["image"].shape[1:])
-        sample = DetDataSample(metainfo={"img_shape": size, "ori_shape": size, "scale_factor": (1.0, 1.0)})
-        sample.gt_instances = InstanceData(bboxes=x["boxes"], labels=x["classes"])
+        meta = {"img_shape": size, "ori_shape": size, "scale_factor": (1.0, 1.0)}
+        sample = DetDataSample(metainfo=meta | {"flip": flipped, "flip_direction": "horizontal"})
+        masks = BitmapMasks(x["masks"].byte().numpy(), *size)
+        sample.gt_instances = InstanceData(bboxes=x["boxes"], labels=x["classes"], masks=masks)
+        sample.gt_sem_seg = PixelData(sem_seg=x["sem_seg"][None])
         samples.append(sample)
     # MMDetection's loader reads BGR.
-    return model.data_preprocessor(
-        {"inputs": [x["image"].flip(0) for x in inputs], "data_samples": samples}, training
-    )
+    images = [x["image"].flip([0, 2] if flipped else [0]) for x in inputs]
+    return model.data_preprocessor({"inputs": images, "data_samples": samples}, training)
 
 
-def record(config_file):
-    torch.manual_seed(0)
-    model = small_model(config_file)
-    inputs = [
-        {
-            "image": torch.randint(256, (3, *size), dtype=torch.uint8),
-            "boxes": torch.tensor(boxes).reshape(-1, 4),
-            "classes": torch.arange(len(boxes)),
-        }
-        for size, boxes in IMAGES
-    ]
-    model.train()
-    raw = model(**batch_of(model, inputs, True), mode="loss")
-    losses = {LOSSES.get(k, k): sum(v) if isinstance(v, list) else v for k, v in raw.items() if "loss" in k}
+def average_htc_masks(roi_head):
+    """Version 3 tests with the last mask head alone. HTC's paper averages the three, as version 2 did."""
+    logits, forward = [], roi_head._mask_forward
+    for head in roi_head.mask_head:
+        head.conv_logits.register_forward_hook(lambda _, __, output: logits.append(output))
+
+    def every_head(*args, **kwargs):
+        logits.clear()
+        forward(*args, **kwargs)
+        return {"mask_preds": list(logits)}
+
+    roi_head._mask_forward = every_head
+
+
+def as_plain(found):
+    masks = {"masks": encode_mask_results(found.masks)} if "masks" in found else {}
+    return {"boxes": found.bboxes.clone(), "scores": found.scores.clone(), "classes": found.labels} | masks
+
+
+def train(model, inputs):
+    model.train().zero_grad()
+    with seeded.same_samples():
+        raw = model(**batch_of(model, inputs, True), mode="loss")
+    losses = {k: (sum(v) if isinstance(v, list) else v).sum() for k, v in raw.items() if "loss" in k}
     sum(losses.values()).backward()
-    model.eval()
-    with torch.no_grad():
-        found = [model(**batch_of(model, [x], False), mode="predict")[0].pred_instances for x in inputs]
+    gradients = {name: seeded.sketch(p.grad) for name, p in model.named_parameters() if p.grad is not None}
     return {
-        "inputs": inputs,
-        "weights": renamed(model.state_dict()),
-        "losses": {name: loss.detach() for name, loss in losses.items()},
-        "gradients": renamed({name: p.grad for name, p in model.named_parameters() if p.grad is not None}),
-        "detections": [{"boxes": x.bboxes, "scores": x.scores, "classes": x.labels} for x in found],
+        "losses": {name: loss.item() for name, loss in losses.items()},
+        "trained": " ".join(gradients),
+        "gradients": torch.stack(list(gradients.values())),
     }
+
+
+def build(config):
+    model = MODELS.build(config.model)
+    shapes = {name: list(tensor.shape) for name, tensor in model.state_dict().items()}
+    drawn = {
+        name: x for name, x in seeded.weights(shapes, config.pretty_text).items() if x.is_floating_point()
+    }
+    model.load_state_dict(drawn, strict=False)
+    return seeded.in_float64(model, r"\w+_(cls|reg|centerness)|conv_logits").eval(), shapes
+
+
+def record(file, changes):
+    config, inputs = small_config(file, changes), seeded.inputs()
+    model, shapes = build(config)
+    if config.model.type == "HybridTaskCascade":
+        average_htc_masks(model.roi_head)
+    with torch.no_grad():
+        stages = model.backbone(batch_of(model, inputs, False)["inputs"])
+        maps = torch.stack([seeded.sketch(x) for x in (*stages[-3:], *model.neck(stages))])
+        found = [model(**batch_of(model, [x], False), mode="predict")[0] for x in inputs]
+        detections = [as_plain(x.pred_instances) for x in found]
+        fixture = {"config": config.pretty_text, "shapes": json.dumps(shapes), "maps": maps}
+        if "masks" not in detections[0]:
+            mirrored = model(**batch_of(model, inputs[:1], False, flipped=True), mode="predict")[0]
+            nms = model.test_cfg.get("rcnn", model.test_cfg).nms
+            merger = DetTTAModel(module=model, tta_cfg=ConfigDict(nms=nms, max_per_img=cases.DETECTIONS))
+            fixture["with_flip"] = as_plain(merger.merge_preds([[found[0], mirrored]])[0].pred_instances)
+    for name, indices in seeded.BATCHES.items():
+        fixture[name] = train(build(config)[0], [inputs[i] for i in indices])
+    return fixture | {"detections": detections}
+
+
+def recipe(file):
+    config = load(file)
+    optimizer, (warmup, steps) = config.optim_wrapper.optimizer, config.param_scheduler
+    config.model.backbone.init_cfg = None
+    parameters = list(MODELS.build(config.model).parameters())
+    return {
+        "parameters": sum(p.numel() for p in parameters),
+        "optimizer": [optimizer.type, optimizer.lr, optimizer.weight_decay],
+        "clip_norm": (config.optim_wrapper.get("clip_grad") or {}).get("max_norm"),
+        "warmup": [warmup.end, warmup.start_factor],
+        "epochs": [*steps.milestones, config.train_cfg.max_epochs],
+    }
+
+
+def runner_state():
+    """What MMEngine's runner saves beside the weights. It holds objects, which torch will not load safely."""
+    hub = MessageHub.get_instance("fixture")
+    hub.update_scalar("train/loss", 1.5)
+    return {"message_hub": hub.state_dict()}
 
 
 if __name__ == "__main__":
     register_all_modules()
-    for name, level in (("atss/atss", 3), ("faster_rcnn/faster-rcnn", 2)):
-        first_level = level
-        torch.save(record(f"{name}_r50_fpn_1x_coco.py"), Path(__file__).with_name(f"{Path(name).parent}.pth"))
+    for name in sys.argv[1:] or cases.CASES:
+        torch.save(record(*cases.CASES[name][1:]), FIXTURES / f"{name}.pth")
+    if not sys.argv[1:]:
+        torch.save(runner_state(), FIXTURES / "runner_state.pth")
+        lines = [f"{json.dumps(name)}: {json.dumps(recipe(file))}" for name, file in cases.PAIRS.items()]
+        (FIXTURES / "recipes.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")

@@ -1,0 +1,25 @@
+"""Timing a training command, and printing a table of results."""
+
+import json
+import subprocess
+import sys
+import time
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+
+def train(config: str, run: Path, overrides: Sequence[str]) -> dict[str, float]:
+    """The run's last metrics, and its wall time under "minutes"."""
+    arguments = [f"--config-file={config}", f"train.output_dir={run}", *overrides]
+    start = time.monotonic()
+    subprocess.run([sys.executable, "-m", "d2necks", "train", *arguments], check=True)
+    minutes = (time.monotonic() - start) / 60
+    return json.loads((run / "metrics.json").read_text().splitlines()[-1]) | {"minutes": minutes}
+
+
+def figures(metrics: dict[str, float], names: Iterable[str]) -> list[str]:
+    return [f"{metrics[name]:.1f}" if name in metrics else "" for name in names]
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    print("\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows)))
