@@ -1,12 +1,21 @@
-"""Writing files so that a failure loses nothing."""
+"""Writing files so that a failure loses nothing, and text so that a terminal only shows it."""
 
 import os
+import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 from d2necks.errors import UserError
+
+
+def printable(text: str) -> str:
+    """File and class names may hold control characters, or ones that the terminal's encoding lacks."""
+    encoding = sys.stdout.encoding or "utf-8"
+    escaped = re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+    return escaped.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def make_folder(folder: Path) -> None:

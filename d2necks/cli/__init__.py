@@ -4,10 +4,11 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from d2necks.cli import cost, demo, predict, train
+from d2necks.cli import check_data, cost, demo, predict, train
 from d2necks.errors import Stopped, UserError
+from d2necks.output import printable
 
-COMMANDS = {"train": train, "predict": predict, "cost": cost, "demo": demo}
+COMMANDS = {"train": train, "check-data": check_data, "predict": predict, "cost": cost, "demo": demo}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -22,7 +23,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         return COMMANDS[name].run(args)
     except UserError as error:
-        print("error:", " ".join(line.strip() for line in str(error).splitlines()), file=sys.stderr)
+        print(
+            "error:", printable(" ".join(line.strip() for line in str(error).splitlines())), file=sys.stderr
+        )
         return 1
     except ModuleNotFoundError as error:
         if error.name != "detectron2":

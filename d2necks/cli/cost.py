@@ -7,7 +7,7 @@ from dataclasses import asdict
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "config", metavar="CONFIG", help="a config file, a shipped one's name, or a run folder"
+        "config", metavar="CONFIG", help="a config file, a shipped one's name, a run folder or a checkpoint"
     )
     parser.add_argument("overrides", nargs="*", metavar="key=value", help="changes to the config")
     parser.add_argument("--json", action="store_true", help="print JSON instead of a table")

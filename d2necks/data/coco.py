@@ -1,17 +1,18 @@
 """The COCO JSON format."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from d2necks.data import masks
+from d2necks.data.coco_file import CocoFile
 from d2necks.data.dataset import OBJECT, Dataset, Split
-from d2necks.data.files import class_name, read_text, tails
-from d2necks.data.images import read_sizes
+from d2necks.data.draft import FOR_BOXES, Draft, Reading
+from d2necks.data.files import Disk, class_name, fold, tails
+from d2necks.data.problems import FileError, Place
 from d2necks.errors import UserError, some
 
 
@@ -24,18 +25,17 @@ class CocoSource:
 
 
 def read_coco(
-    train: CocoSource | None, val: CocoSource | None, known: Mapping[str, int], with_masks: bool
+    train: CocoSource | None, val: CocoSource | None, known: Mapping[str, int], reading: Reading
 ) -> Dataset:
     """Classes are matched by name to the `known` ones and their ids, or else to the first file's.
 
-    A val file that is read alone may have no annotations, as COCO's test-dev has none.
+    A val file that is read alone gives the classes its own ids, and may have no annotations, like test-dev.
     """
     class_ids = dict(known)
-    train_split, val_split = (
-        _read_split(s, class_ids, with_masks, labelled=bool(train)) if s else Split.of([])
-        for s in (train, val)
-    )
-    dataset = Dataset("COCO", list(class_ids), list(class_ids.values()), train_split, val_split)
+    splits = [
+        _read_split(s, class_ids, reading, alone=not train) if s else Split.of([]) for s in (train, val)
+    ]
+    dataset = Dataset("COCO", list(class_ids), list(class_ids.values()), splits[0], splits[1])
     for i, j in dataset.in_both():
         if sorted(dataset.train[i].objects["box"].tolist()) != sorted(dataset.val[j].objects["box"].tolist()):
             raise UserError(
@@ -45,140 +45,158 @@ def read_coco(
     return dataset
 
 
-def _read_split(source: CocoSource, class_ids: dict[str, int], with_masks: bool, labelled: bool) -> Split:
-    """If `class_ids` is empty, this file fills it, in the order of its ids."""
-    file = source.file
-    try:
-        content = json.loads(read_text(file))
-    except (json.JSONDecodeError, RecursionError) as error:
-        raise UserError(f"{file} is not valid JSON: {error}.") from error
-    if isinstance(content, dict) and not labelled:
-        content.setdefault("annotations", [])
-    for key in ("images", "annotations", "categories"):
-        if not isinstance(content, dict) or not isinstance(content.get(key), list):
-            raise UserError(f"{file} is not a COCO annotation file: it has no list of {key!r}.")
-    if not content["images"]:
-        raise UserError(f"{file} lists no images.")
-    try:
-        labels = _labels(file, content, class_ids, own_ids=not labelled)
-        files = _find_images(source, [str(image["file_name"]) for image in content["images"]])
-        sizes = _sizes(file, content["images"], files)
-        owners, objects = _objects(file, content, labels)
-        order = np.argsort(owners, kind="stable")
-        stored = _masks(file, content["annotations"], order, sizes[owners], objects) if with_masks else None
-        ids = [image["id"] for image in content["images"]]
-    except KeyError as error:
-        raise UserError(f"{file}: an image, annotation or category has no {error}.") from error
-    except UserError:
-        raise
-    except (TypeError, ValueError, AttributeError, OverflowError) as error:
-        raise UserError(f"{file} has an entry that is not in COCO's form: {error}.") from error
-    if not all(isinstance(i, int) and abs(i) < 2**63 for i in ids):
-        ids = list(range(1, len(ids) + 1))
-    starts = np.concatenate([[0], np.bincount(owners, minlength=len(files)).cumsum()])
-    return Split(np.array(files), np.array(ids), sizes, starts, objects[order], stored)
+def _read_split(source: CocoSource, class_ids: dict[str, int], reading: Reading, alone: bool) -> Split:
+    coco = CocoFile(source.file)
+    if not coco.images or not (coco.labelled or alone):
+        raise FileError(Place(coco.file), f"it lists no {'annotations' if coco.images else 'images'}")
+    # Some tools write an id as 3 in one place and as "3" in another.
+    indices = {str(image.id): index for index, image in enumerate(coco.images)}
+    if len(indices) < len(coco.images):
+        first = next(i for i, image in enumerate(coco.images) if indices[str(image.id)] != i)
+        raise FileError(coco.image_place(first), "another image has the same id")
+    owners = np.array([indices.get(str(a.image_id), -1) for a in coco.annotations], np.int64)
+    reading.problems.each("error", "its image_id is not in 'images'", owners < 0, coco.annotation_place)
+
+    draft = Draft(_find_images(coco, source.image_folders, reading), reading)
+    stated = np.array([(image.height or 0, image.width or 0) for image in coco.images])
+    draft.check_stated_sizes(stated, coco.image_place)
+    objects = np.zeros(len(owners), OBJECT)
+    objects["label"] = _labels(coco, class_ids, own_ids=alone)
+    objects["crowd"] = _crowds(coco, reading)
+    objects["box"] = _boxes(coco, owners, draft)
+    objects["area"] = [a.area or 0 for a in coco.annotations]
+    unlisted = (objects["label"] < 0) & (owners >= 0)
+    reading.problems.each("error", "its category_id is not in 'categories'", unlisted, coco.annotation_place)
+    draft.bad[owners[unlisted]] = True
+    stored = _masks(coco, owners, objects, draft) if reading.masks else None
+    objects["area"] = np.where(objects["area"] > 0, objects["area"], objects["box"][:, 2:].prod(1))
+    return draft.finish(_numbers(list(indices)), owners, objects, stored, coco.annotation_place)
 
 
-def _labels(file: Path, content: dict[str, Any], class_ids: dict[str, int], own_ids: bool) -> dict[int, int]:
-    """This file's category ids -> class indices. With `own_ids`, known classes take this file's ids."""
-    names: dict[int, str] = {}
-    for category in content["categories"]:
-        key, name = int(category["id"]), class_name(category["name"])
+def _numbers(ids: list[str]) -> np.ndarray:
+    """The ids, if they are all distinct whole numbers. Otherwise their places, from 1."""
+    try:
+        numbers = np.array(list(map(int, ids)), np.int64)
+    except (ValueError, OverflowError):
+        numbers = np.zeros(0, np.int64)
+    return numbers if len(np.unique(numbers)) == len(ids) else np.arange(1, len(ids) + 1)
+
+
+def _labels(coco: CocoFile, class_ids: dict[str, int], own_ids: bool) -> list[int]:
+    """Each annotation's class, or -1. If `class_ids` is empty, this file fills it, in order of id."""
+    names: dict[str, str] = {}
+    for category in coco.categories:
+        key, name = str(category.id), class_name(category.name)
         if names.setdefault(key, name) != name:
-            raise UserError(f"{file}: category {key} is both {names[key]!r} and {name!r}.")
-    used = {int(annotation["category_id"]) for annotation in content["annotations"]}
-    ids: dict[str, int] = {}
-    for key in sorted(names):
-        # Roboflow adds an unused parent category, which may have the name of a real one.
-        if ids.get(names[key]) not in used:
-            ids[names[key]] = key
-    class_ids |= {name: key for name, key in ids.items() if not class_ids or (own_ids and name in class_ids)}
-    if missing := sorted(used - names.keys()):
-        raise UserError(f"{file}: annotations have category_id {some(missing)}, which 'categories' lacks.")
-    if unknown := sorted({names[key] for key in used} - class_ids.keys()):
-        raise UserError(f"{file} has objects of classes that training does not have: {some(unknown)}.")
-    indices = {name: index for index, name in enumerate(class_ids)}
-    return {key: indices[names[key]] for key in used}
+            raise FileError(Place(coco.file), f"category {key} is both {names[key]!r} and {name!r}")
+    keys = [str(a.category_id) for a in coco.annotations]
+    used, numbers = set(keys), dict(zip(names, _numbers(list(names)).tolist(), strict=True))
+    # Roboflow lists a parent of all classes, and MediaPipe a background. Each has id 0, and no objects.
+    parents = {class_name(c.supercategory) for c in coco.categories if str(c.id) != "0"}
+    if (
+        used
+        and "0" in names
+        and "0" not in used
+        and (names["0"] in parents or fold(names["0"]).strip("_") == "background")
+    ):
+        del names["0"]
+    chosen: dict[str, str] = {}
+    for key in sorted(names, key=numbers.__getitem__):
+        if chosen.get(names[key]) not in used:
+            chosen[names[key]] = key
+    class_ids |= {
+        n: numbers[key] for n, key in chosen.items() if not class_ids or (own_ids and n in class_ids)
+    }
+    if unknown := sorted({names[key] for key in used & names.keys()} - class_ids.keys()):
+        raise FileError(
+            Place(coco.file), f"it has objects of classes that training does not have: {some(unknown)}"
+        )
+    positions = {name: index for index, name in enumerate(class_ids)}
+    labels = {key: positions.get(name, -1) for key, name in names.items()}
+    return [labels.get(key, -1) for key in keys]
 
 
-def _find_images(source: CocoSource, names: list[str]) -> list[str]:
-    """The first image decides the folder, so that a missing file is never taken from another split's."""
+def _find_images(coco: CocoFile, folders: list[Path], reading: Reading) -> list[str | None]:
+    """The first image found decides the folder, so that a missing one is never taken from another split's."""
+    disk, names = Disk(), [image.file_name for image in coco.images]
+    places = ((folder, tail) for name in names[:100] for tail in tails(name) for folder in folders)
     folder = next(
-        (f for tail in tails(names[0]) for f in source.image_folders if (f / tail).is_file()),
-        None,
+        (str(folder) for folder, tail in places if Path(disk.find(folder, tail) or "/").is_file()), None
     )
     if folder is None:
-        raise UserError(
-            f"{source.file} lists the image {names[0]}, which is not in {some(source.image_folders, 6)}. "
-            "Name the folders with data.train_images and data.val_images."
+        raise FileError(
+            Place(coco.file),
+            f"it lists the image {names[0]}, which is not in {some(folders, 6)}. "
+            "Name the folders with data.train_images and data.val_images",
         )
-    files = [next((str(p) for tail in tails(name) if (p := folder / tail).is_file()), "") for name in names]
-    if missing := [name for name, found in zip(names, files, strict=True) if not found]:
-        raise UserError(f"{source.file} lists images that are not in {folder}: {some(missing)}.")
+    files = [disk.follow(folder, name) for name in names]
+    first: dict[str, int] = {}
+    for index, file in enumerate(files):
+        if file is None:
+            reading.problems.error(
+                "the image is missing", coco.image_place(index), f"{names[index]}, in {folder}"
+            )
+        elif (other := first.setdefault(file, index)) != index:
+            report = reading.problems.warning if names[other] == names[index] else reading.problems.error
+            report("two entries lead to one image file", coco.image_place(index), file)
+            if names[other] != names[index]:
+                files[index] = files[other] = None
     return files
 
 
-def _sizes(file: Path, images: list[dict[str, Any]], files: list[str]) -> np.ndarray:
-    sizes = read_sizes(files)
-    for image, path, (height, width) in zip(images, files, sizes, strict=True):
-        stated = int(image.get("height") or height), int(image.get("width") or width)
-        if stated != (height, width):
-            cause = "its EXIF rotation was ignored" if stated == (width, height) else "it was resized"
-            raise UserError(
-                f"{path} is {width}x{height}, but {file} says {stated[1]}x{stated[0]}: "
-                f"perhaps {cause} when it was labelled. Make them agree."
-            )
-    return np.array(sizes)
-
-
-def _objects(file: Path, content: dict[str, Any], labels: dict[int, int]) -> tuple[np.ndarray, np.ndarray]:
-    """The index of each annotation's image, and the annotations."""
-    # Some tools write an id as 3 in one place and as "3" in another.
-    indices = {str(image["id"]): index for index, image in enumerate(content["images"])}
-    if len(indices) < len(content["images"]):
-        raise UserError(f"{file}: several images have the same id.")
-    annotations = content["annotations"]
-    owners = np.array([indices.get(str(a["image_id"]), -1) for a in annotations], dtype=np.int64)
-
-    def refuse(wrong: np.ndarray, cause: str) -> None:
-        if wrong.any():
-            first = int(wrong.argmax())
-            raise UserError(f"{file}: annotation {annotations[first].get('id', first + 1)} {cause}.")
-
-    refuse(owners < 0, "has an image_id that 'images' lacks")
-    refuse(np.array([len(a.get("bbox") or ()) != 4 for a in annotations]), "has no bbox of four numbers")
-    objects = np.zeros(len(annotations), OBJECT)
-    objects["box"] = np.array([a["bbox"] for a in annotations], dtype=np.float64).reshape(-1, 4)
-    objects["label"] = [labels[int(a["category_id"])] for a in annotations]
-    objects["crowd"] = [int(a.get("iscrowd") or 0) for a in annotations]
-    stated_areas = np.array([a.get("area") or 0 for a in annotations], dtype=np.float64)
-    objects["area"] = np.where(stated_areas > 0, stated_areas, objects["box"][:, 2:].prod(1))
-    refuse(~np.isfinite(objects["box"]).all(1), "has a bbox that is not finite")
-    refuse(
-        (objects["box"][:, 2:] < 0).any(1), "has a negative width or height; a bbox is [x, y, width, height]"
-    )
-    if len(objects) and objects["box"].max() <= 1:
-        raise UserError(f"{file}: every bbox is within 0 to 1, but COCO's boxes are in pixels.")
-    return owners, objects
-
-
-def _masks(
-    file: Path, annotations: list[dict[str, Any]], order: np.ndarray, sizes: np.ndarray, objects: np.ndarray
-) -> masks.Masks:
-    """In that `order`. An object whose area is not stated gets its mask's."""
-    if bare := [a.get("id", i) for i, a in enumerate(annotations, 1) if not a.get("segmentation")]:
-        raise UserError(
-            f"the model learns masks, but {len(bare)} of {len(annotations)} annotations in {file} have no "
-            f"segmentation ({some(bare)}). Add them, or use a config for boxes, such as "
-            "MSBA/faster_rcnn_R_50_1x.py."
+def _crowds(coco: CocoFile, reading: Reading) -> np.ndarray:
+    crowds = np.array([bool(a.iscrowd) for a in coco.annotations], bool)
+    # CVAT, which gives every annotation an "occluded" attribute, marks a brushed mask as a crowd.
+    if crowds.any() and not reading.crowds and (crowds.mean() > 0.5 or b'"occluded"' in coco.text[-100_000:]):
+        raise FileError(
+            coco.annotation_place(int(crowds.argmax())),
+            f"{crowds.sum()} of the {len(crowds)} annotations have iscrowd 1, as CVAT gives each brushed "
+            "mask, and crowds are not trained on. If each is one object, set data.crowds=objects; "
+            "if not, data.crowds=ignore",
         )
-    stored = []
-    for index, size in zip(order.tolist(), sizes[order].tolist(), strict=True):
-        annotation = annotations[index]
-        try:
-            stored.append(masks.store(annotation["segmentation"], *size))
-        except ValueError as error:
-            raise UserError(f"{file}: annotation {annotation.get('id', index + 1)} {error}.") from error
-        if not annotation.get("area"):
-            objects["area"][index] = masks.area(stored[-1], *size) or objects["area"][index]
-    return masks.Masks.of(stored)
+    return crowds & (reading.crowds != "objects")
+
+
+def _mask(coco: CocoFile, index: int, owner: int, draft: Draft) -> bytes | None:
+    """None if there is none. If it is wrong, the image is rejected."""
+    try:
+        return masks.store(coco.annotations[index].segmentation, *draft.sizes[owner].tolist())
+    except ValueError as error:
+        draft.reject(owner, str(error), coco.annotation_place(index))
+        return b"[]"
+
+
+def _boxes(coco: CocoFile, owners: np.ndarray, draft: Draft) -> np.ndarray:
+    """(G, 4). An annotation with only a mask gets the box round that."""
+    rows = [a.bbox or () for a in coco.annotations]
+    for index in [index for index, row in enumerate(rows) if len(row) != 4]:
+        owner = owners[index]
+        mask = None if rows[index] or owner < 0 or draft.bad[owner] else _mask(coco, index, owner, draft)
+        rows[index] = masks.box(mask, *draft.sizes[owner].tolist()) if mask else (None,) * 4
+    boxes = np.array(list(chain.from_iterable(rows)), np.float64).reshape(-1, 4)
+    known = (owners >= 0) & ~draft.bad[owners] & np.isfinite(boxes).all(1)
+    near, far, limits = boxes[known, :2], boxes[known, 2:], draft.sizes[owners[known], ::-1]
+    if len(near) and 0 < boxes[known].max() <= 1:
+        raise FileError(Place(coco.file), "every bbox is within 0 to 1, but COCO's boxes are in pixels")
+    if len(near) >= 5 and ((near <= far) & (far <= limits + 1)).all() and (near + far > 1.1 * limits).any():
+        raise FileError(
+            Place(coco.file), "every bbox looks like two corners, but COCO's is [x, y, width, height]"
+        )
+    return boxes
+
+
+def _masks(coco: CocoFile, owners: np.ndarray, objects: np.ndarray, draft: Draft) -> list[bytes]:
+    """An object whose area is not stated gets its mask's."""
+    live = (owners >= 0) & ~draft.bad[owners]
+    stored = [_mask(coco, i, owner, draft) if live[i] else b"[]" for i, owner in enumerate(owners.tolist())]
+    bare = np.array([mask is None for mask in stored], bool)
+    if bare.any() and bare[live].all():
+        raise FileError(
+            Place(coco.file), f"the model learns masks, but this has no segmentation: {FOR_BOXES}"
+        )
+    kind = f"it has no segmentation, and the model learns masks. Add one, or {FOR_BOXES}"
+    draft.problems.each("error", kind, bare, coco.annotation_place)
+    draft.bad[owners[bare]] = True
+    for index in np.flatnonzero(~(objects["area"] > 0) & live & ~bare).tolist():
+        objects["area"][index] = masks.area(stored[index] or b"[]", *draft.sizes[owners[index]].tolist())
+    return [mask or b"[]" for mask in stored]

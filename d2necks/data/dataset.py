@@ -3,14 +3,16 @@
 import hashlib
 import os
 import zlib
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from d2necks.data.masks import Masks
+from d2necks.data.problems import Problems
 from d2necks.errors import UserError
 
 OBJECT = np.dtype([("box", np.float64, 4), ("label", np.int64), ("crowd", np.bool_), ("area", np.float64)])
@@ -27,6 +29,7 @@ class LabelledImage(NamedTuple):
     objects: np.ndarray
     masks: list[bytes] | None = None
     """One for each object, if masks were read."""
+    ignore_exif: bool = False
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,9 @@ class Split:
     """(N + 1,): image `i` has `objects[starts[i] : starts[i + 1]]`."""
     objects: np.ndarray
     masks: Masks | None = None
+    fingerprints: np.ndarray | None = None
+    """(N,): equal for equal files."""
+    ignore_exif: bool = False
 
     @classmethod
     def of(cls, images: Sequence[LabelledImage]) -> Self:
@@ -62,7 +68,13 @@ class Split:
         start, stop = self.starts[index : index + 2]
         masks = None if self.masks is None else self.masks.between(start, stop)
         return LabelledImage(
-            str(self.files[index]), int(self.ids[index]), height, width, self.objects[start:stop], masks
+            str(self.files[index]),
+            int(self.ids[index]),
+            height,
+            width,
+            self.objects[start:stop],
+            masks,
+            self.ignore_exif,
         )
 
     @property
@@ -80,8 +92,16 @@ class Split:
         starts = np.concatenate([[0], self.counts[keep].cumsum()])
         owned = keep[self.owners]
         masks = None if self.masks is None else self.masks.subset(owned)
+        prints = None if self.fingerprints is None else self.fingerprints[keep]
         return type(self)(
-            self.files[keep], self.ids[keep], self.sizes[keep], starts, self.objects[owned], masks
+            self.files[keep],
+            self.ids[keep],
+            self.sizes[keep],
+            starts,
+            self.objects[owned],
+            masks,
+            prints,
+            self.ignore_exif,
         )
 
 
@@ -102,6 +122,13 @@ class Dataset:
     val: Split
     held_out: bool = False
     """The folder has no val split, so `val` was taken from its images."""
+    problems: Problems = field(default_factory=Problems)
+
+    @property
+    def distinct_names(self) -> list[str]:
+        """A name that several classes have is followed by each one's index."""
+        counts = Counter(self.classes)
+        return [name if counts[name] == 1 else f"{name} ({index})" for index, name in enumerate(self.classes)]
 
     def hold_out(self) -> Self:
         """Make `val` of some of `train`, chosen by file name so that it is the same each time."""

@@ -1,60 +1,66 @@
-"""Finding and reading image files. EXIF rotation is applied, as viewers and labelling tools apply it."""
+"""Reading image files. EXIF rotation is applied, as viewers and most labelling tools apply it."""
 
+import time
+import warnings
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import chain
 from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import ExifTags, Image
 
-from d2necks.errors import UserError
+from d2necks.data.files import list_files, read_bytes
+from d2necks.data.headers import DAMAGED, MAX_BYTES, Header, read_header
+from d2necks.data.problems import FileError, Place
 
 SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff"}
+_CHUNK = 200
 
 
 def list_images(folder: Path) -> list[Path]:
-    """The images under a folder, in order, without hidden files such as macOS's `._photo.jpg`."""
-    found = []
-    for path in sorted(folder.iterdir()):
-        if path.name.startswith("."):
-            continue
-        if path.suffix.lower() in SUFFIXES:
-            found.append(path)
-        elif path.is_dir():
-            found += list_images(path)
-    return found
+    return list_files(folder, SUFFIXES)
 
 
-def read_image(file: str | Path) -> np.ndarray:
+def to_8_bits(values: np.ndarray) -> np.ndarray:
+    """A 16-bit file often holds a sensor's 12 bits, or only 8. Its top byte alone would then be black."""
+    peak = values.max()
+    return (values >> (0 if peak < 2**8 else 4 if peak < 2**12 else 8)).astype(np.uint8)
+
+
+def read_image(file: str | Path, ignore_exif: bool = False) -> np.ndarray:
     """RGB (H, W, 3) in uint8."""
+    read_header(file)
+    flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH | (cv2.IMREAD_IGNORE_ORIENTATION if ignore_exif else 0)
     try:
-        image = cv2.imdecode(np.fromfile(file, np.uint8), cv2.IMREAD_COLOR_RGB)
-    except OSError as error:
-        raise UserError(f"cannot read the image {file}: {error.strerror}.") from error
+        image = cv2.imdecode(np.frombuffer(read_bytes(file, MAX_BYTES), np.uint8), flags)
     except cv2.error:
         image = None
-    if image is None:
-        raise UserError(f"cannot decode the image {file}: it is damaged, or not an image.")
-    return image
+    if image is None or image.dtype not in (np.uint8, np.uint16):
+        raise FileError(Place(file), DAMAGED)
+    return image if image.dtype == np.uint8 else to_8_bits(image)
 
 
-def _size(file: str | Path) -> tuple[int, int]:
-    try:
-        with Image.open(file) as image:
-            # The PNG plugin's own getexif() decodes the whole image.
-            turned = Image.Image.getexif(image).get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-            # The TIFF plugin reports the size after rotation.
-            return image.size if turned and image.format != "TIFF" else image.size[::-1]
-    except (OSError, Image.DecompressionBombError) as error:
-        raise UserError(
-            f"cannot read the image {file}: {getattr(error, 'strerror', None) or error}."
-        ) from error
+def _check_chunk(files: Sequence[str]) -> list[Header | FileError]:
+    results: list[Header | FileError] = []
+    for file in files:
+        try:
+            header = read_header(file)
+            if not header.ends_well:
+                read_image(file)
+            results.append(header)
+        except FileError as error:
+            results.append(error)
+    return results
 
 
-def read_sizes(files: Sequence[str | Path]) -> list[tuple[int, int]]:
-    """Each image's height and width, from its header. The threads hide a network file system's latency."""
-    chunks = [files[start : start + 1000] for start in range(0, len(files), 1000)]
-    with ThreadPoolExecutor(8) as pool:
-        return list(chain.from_iterable(pool.map(lambda chunk: [_size(file) for file in chunk], chunks)))
+def check_images(files: Sequence[str]) -> list[Header | FileError]:
+    """Threads hide a slow disk's latency, but on a fast one they only contend, so the first files decide."""
+    chunks = [files[start : start + _CHUNK] for start in range(0, len(files), _CHUNK)]
+    results: list[Header | FileError] = []
+    with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(16) as pool:
+        for done, chunk in enumerate(chunks, 1):
+            start = time.monotonic()
+            results += _check_chunk(chunk)
+            if time.monotonic() - start > 5e-4 * _CHUNK:
+                return results + [result for part in pool.map(_check_chunk, chunks[done:]) for result in part]
+    return results

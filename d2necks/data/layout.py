@@ -1,109 +1,165 @@
-"""Working out what a data set's folder holds."""
+"""Working out what a data set's folder holds, and reading it."""
 
-import re
 from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
-from d2necks.data.coco import CocoSource, read_coco
+from d2necks.data import coco_layout, voc, yolo_layout
+from d2necks.data.coco import read_coco
 from d2necks.data.dataset import Dataset
-from d2necks.data.yolo import read_yolo
-from d2necks.errors import UserError, some
+from d2necks.data.draft import Reading
+from d2necks.data.files import Disk, class_name, list_files
+from d2necks.data.images import list_images
+from d2necks.data.split_checks import check_splits
+from d2necks.data.yolo import CLASS_FILES, YoloSource, read_yolo
+from d2necks.errors import UserError
 
-_SPLIT_WORDS = {"train": {"train", "training"}, "val": {"val", "valid", "validation"}}
-# Beside its instances, COCO has these, and labels that it keeps secret.
-_NOT_BOXES = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "image_info_", ".")
+LAYOUT_KEYS = tuple(f"{split}_{what}" for what in ("json", "images", "labels") for split in ("train", "val"))
+_DESCRIPTIONS = ("data.yaml", "data.yml", "dataset.yaml", "dataset.yml")
 
 
-def load_dataset(
-    root: str | Path,
-    train_json: str = "",
-    val_json: str = "",
-    train_images: str = "",
-    val_images: str = "",
-    *,
-    to_evaluate: Mapping[str, int] | None = None,
-    masks: bool = False,
-) -> Dataset:
-    """Read YOLO if the folder has a `data.yaml`, and otherwise COCO JSON.
+@dataclass
+class DataSource:
+    """The keys under `data` that say what is read: see docs/data.md. Paths are relative to `root`."""
 
-    The next arguments, relative to `root`, name COCO files and image folders that are not found unaided.
-    `to_evaluate` is a trained model's classes and their ids, or is empty to take the data's. Then only one
-    split is read, and none is held out: `val`, or `train` if there is no other.
-    """
-    root, val_only = Path(root).expanduser(), to_evaluate is not None
-    if not root.is_dir():
-        cause = f"{root} is a file" if root.exists() else f"there is no folder {root}"
-        raise UserError(f"data.root: {cause}. Set data.root to your data set's folder.")
-    descriptions = [root / f"{stem}.{suffix}" for stem in ("data", "dataset") for suffix in ("yaml", "yml")]
-    description = next((file for file in descriptions if file.is_file()), None)
-    if description and not (train_json or val_json or train_images or val_images):
-        if masks:
-            raise UserError(
-                f"the model learns masks, but {description} describes boxes. Use a config for boxes."
+    root: str = ""
+    train_json: str = ""
+    val_json: str = ""
+    train_images: str = ""
+    val_images: str = ""
+    train_labels: str = ""
+    val_labels: str = ""
+    class_names: list[str] = field(default_factory=list)
+    crowds: str = ""
+    ignore_exif: bool = False
+    skip_bad: bool = False
+
+    def __post_init__(self) -> None:
+        if self.crowds not in ("", "ignore", "objects"):
+            raise UserError(f"data.crowds must be 'ignore' or 'objects', but is {self.crowds!r}.")
+
+    def load(
+        self, known: Mapping[str, int] | None = None, val_only: bool = False, masks: bool = False
+    ) -> Dataset:
+        """As `read`, but an error in an image or its labels is refused, unless `skip_bad` is set."""
+        reading = Reading(masks, self.ignore_exif, self.crowds)
+        refuse = (lambda: None) if self.skip_bad else reading.problems.refuse_errors
+        try:
+            dataset = self.read(reading, known, val_only)
+        except UserError:
+            refuse()  # They may be why too little was left to go on with.
+            raise
+        refuse()
+        return dataset
+
+    def read(
+        self, reading: Reading, known: Mapping[str, int] | None = None, val_only: bool = False
+    ) -> Dataset:
+        """`known` is a trained model's classes and their ids, which COCO's and VOC's are matched to by name.
+
+        With `val_only`, one split is read and none is held out: `val`, or `train` if there is no other.
+        """
+        root = Path(self.root).expanduser()
+        if not root.is_dir():
+            cause = f"{root} is a file" if root.exists() else f"there is no folder {root}"
+            raise UserError(f"data.root: {cause}. Set data.root to your data set's folder.")
+        dataset = replace(self._read_format(root, reading, known or {}, val_only), problems=reading.problems)
+        dataset = dataset if len(dataset.val) or val_only else dataset.hold_out()
+        check_splits(dataset, root)
+        return dataset
+
+    def _read_format(self, root: Path, reading: Reading, known: Mapping[str, int], val_only: bool) -> Dataset:
+        disk, given = Disk(), [class_name(name) for name in self.class_names]
+        jsons, images = (self.train_json, self.val_json), (self.train_images, self.val_images)
+        by_name = known or {name: index for index, name in enumerate(given, 1)}
+
+        def first(*names: str) -> Path | None:
+            return next((Path(found) for name in names if (found := disk.find(root, name))), None)
+
+        description = first(*_DESCRIPTIONS)
+        if self.train_labels or self.val_labels:
+            return self._read_named_folders(root, reading, by_name, given, val_only)
+        if description and not any(jsons + images):
+            return yolo_layout.read_described(description, given, val_only, reading)
+        found = coco_layout.json_files(root)
+        if (likely := list(filter(coco_layout.may_be_coco, found))) or any(jsons):
+            return read_coco(
+                *coco_layout.coco_sources(root, likely, jsons, images, val_only), by_name, reading
             )
-        dataset = read_yolo(description, val_only)
-    else:
-        train, val = _coco_files(root, train_json, val_json, val_only)
-        sources = (_source(root, train, train_images), _source(root, val, val_images))
-        dataset = read_coco(*sources, to_evaluate or {}, masks)
-    return dataset if len(dataset.val) or val_only else dataset.hold_out()
-
-
-def _coco_files(
-    root: Path, train_json: str, val_json: str, val_only: bool
-) -> tuple[Path | None, Path | None]:
-    found = sorted(
-        file
-        for folder in ("", "*/", "*/annotations/")
-        for file in root.glob(f"{folder}*.[jJ][sS][oO][nN]")
-        if not file.name.startswith(_NOT_BOXES)
-    )
-    val = root / val_json if val_json else _pick(root, found, "val")
-    if val and val_only:
-        return None, val
-    train = root / train_json if train_json else _pick(root, found, "train")
-    if train is None:
-        others = [file for file in found if file != val]
-        if len(others) != 1:
-            seen = f" (it has {some(f.relative_to(root) for f in found)})" if found else ""
-            raise UserError(
-                f"{root} has no data.yaml (YOLO) and no COCO JSON that is plainly the one to use{seen}. "
-                f"Name the file with data.{'val' if val_only else 'train'}_json."
+        if any(images):
+            raise UserError("with no COCO JSON, data.train_images and val_images need data.train_labels too.")
+        others = [file for file in root.glob("[!.]*.y*ml") if "names" in yolo_layout.read_description(file)]
+        if len(others) == 1:
+            return yolo_layout.read_described(others[0], given, val_only, reading)
+        if files := list_files(root, {".xml"}):
+            return _read_voc_folder(root, files, reading, by_name, val_only)
+        if classes := given or _yolo_classes(root):
+            return yolo_layout.read_by_folders(root, classes, val_only, reading)
+        if len(found) == 1:  # Reading it says what is wrong with it.
+            return read_coco(
+                *coco_layout.coco_sources(root, found, jsons, images, val_only), by_name, reading
             )
-        train = others[0]
-    return train, None if val == train and not val_json else val
-
-
-def _pick(root: Path, files: list[Path], split: str) -> Path | None:
-    """The file with the split's name in its path."""
-    named = [
-        f for f in files if _SPLIT_WORDS[split] & set(re.findall("[a-z]+", str(f.relative_to(root)).lower()))
-    ]
-    if len(named) > 1:
-        named = [file for file in named if file.name == f"instances_{split}2017.json"] or named
-    if len(named) > 1:
         raise UserError(
-            f"{root} has several {split} files: {some(file.relative_to(root) for file in named)}. "
-            f"Choose one with data.{split}_json."
+            f"{root} has no labels that can be read: a COCO JSON file, Pascal VOC's XML files, or "
+            "YOLO's text files with a data.yaml, a classes.txt or data.class_names."
         )
-    return named[0] if named else None
+
+    def _read_named_folders(
+        self, root: Path, reading: Reading, known: Mapping[str, int], given: list[str], val_only: bool
+    ) -> Dataset:
+        if self.train_json or self.val_json:
+            raise UserError(
+                "data.train_labels and val_labels are for YOLO and VOC, so they exclude a JSON file."
+            )
+        train = "" if val_only and self.val_labels else self.train_labels
+        if not (train or val_only):
+            raise UserError("data.val_labels needs data.train_labels.")
+        folders = [
+            (root / (images or labels), root / labels) if labels else None
+            for images, labels in ((self.train_images, train), (self.val_images, self.val_labels))
+        ]
+        images = [list_images(pair[0]) if pair else [] for pair in folders]
+        for split, pair, found in zip(("train", "val"), folders, images, strict=True):
+            if pair and not found:
+                raise UserError(
+                    f"there are no images in {pair[0]}. Name their folder with data.{split}_images."
+                )
+        xml = [list_files(pair[1], {".xml"}) if pair else [] for pair in folders]
+        if any(xml):
+            return voc.read_voc(
+                voc.VocSource(xml[0], images[0]), voc.VocSource(xml[1], images[1]), known, reading
+            )
+        if not (classes := given or _yolo_classes(root)):
+            raise UserError(
+                f"{root} has no data.yaml or classes.txt. Name the classes with data.class_names."
+            )
+        return read_yolo(
+            YoloSource(images[0], folders[0]), YoloSource(images[1], folders[1]), classes, reading
+        )
 
 
-def _source(root: Path, file: Path | None, images: str) -> CocoSource | None:
-    if file is None:
-        return None
-    if images:
-        return CocoSource(file, [root / images])
-    names = [file.stem.removeprefix("instances_"), file.stem.rpartition("_")[2].replace("test-dev", "test")]
-    names += ["valid"] if "val" in names else []
-    folders = [
-        *(
-            root / place
-            for name in names
-            for place in (name, f"images/{name}", f"{name}/images", f"{name}_images")
-        ),
-        *(base / place for base in (file.parent, file.parent.parent, root) for place in ("", "images")),
+def _yolo_classes(root: Path) -> list[str]:
+    names = (*_DESCRIPTIONS, *CLASS_FILES)
+    files = [
+        file for file in list_files(root, {Path(name).suffix for name in names}) if file.name.lower() in names
     ]
-    return CocoSource(
-        file, [f for f in dict.fromkeys(folders) if f.is_dir() and f.is_relative_to(root)] or [root]
-    )
+    lists = [yolo_layout.classes_in(file) for file in files]
+    if different := [file for file, classes in zip(files, lists, strict=True) if classes != lists[0]]:
+        raise UserError(f"{files[0]} and {different[0]} list different classes. Make them agree.")
+    return lists[0] if lists else []
+
+
+def _read_voc_folder(
+    root: Path, files: list[Path], reading: Reading, known: Mapping[str, int], val_only: bool
+) -> Dataset:
+    splits, images = voc.by_split(root, files, reading), list_images(root)
+    val = splits["val"] or (splits["test"] if val_only else [])
+    train = [] if val_only and val else splits["train"]
+    voc.warn_of_unlabelled(files, images, reading)
+    return voc.read_voc(voc.VocSource(train, images), voc.VocSource(val, images), known, reading)
+
+
+def load_dataset(root: str | Path, masks: bool = False, **keys: Any) -> Dataset:
+    """Both splits. `keys` are those of `DataSource`."""
+    return DataSource(str(root), **keys).load(masks=masks)

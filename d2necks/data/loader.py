@@ -7,6 +7,7 @@ where the run was resumed.
 import math
 import os
 import pickle
+import random
 import signal
 import sys
 import threading
@@ -16,6 +17,7 @@ from typing import Any
 
 import cv2
 import numpy as np
+import torch
 from torch.utils import data
 
 from d2necks.data.dataset import Split, trainable
@@ -39,12 +41,18 @@ def steps_per_epoch(images: int, batch_size: int) -> int:
 
 def epoch_batches(split: Split, batch_size: int, seed: int, epoch: int) -> np.ndarray:
     """(steps, batch_size, 2) draws. Wide and tall images are batched apart, which saves padding."""
-    random = np.random.default_rng([seed, epoch])
+    generator = np.random.default_rng([seed, epoch])
     steps = steps_per_epoch(len(split), batch_size)
-    order = np.resize(random.permutation(len(split)), steps * batch_size)
+    order = np.resize(generator.permutation(len(split)), steps * batch_size)
     order = order[np.argsort(split.sizes[order, 0] > split.sizes[order, 1], kind="stable")]
-    draws = np.stack([order, random.integers(2**32, size=len(order))], 1)
-    return random.permutation(draws.reshape(steps, batch_size, 2))
+    draws = np.stack([order, generator.integers(2**32, size=len(order))], 1)
+    return generator.permutation(draws.reshape(steps, batch_size, 2))
+
+
+def files_of_step(split: Split, batch_size: int, seed: int, step: int) -> list[str]:
+    """The whole batch's, on all ranks."""
+    epoch, index = divmod(step, steps_per_epoch(len(split), batch_size))
+    return split.files[epoch_batches(split, batch_size, seed, epoch)[index, :, 0]].tolist()
 
 
 def train_batches(
@@ -79,7 +87,9 @@ def val_batches(
 def _train_batch(split: Split, mapper: TrainingMapper, draws: list[Draw]) -> Batch:
     batch = []
     for index, seed in draws:
-        np.random.seed(seed)
+        # A user's augmentation may draw from any of these.
+        for seed_one in (np.random.seed, random.seed, torch.default_generator.manual_seed):
+            seed_one(seed)
         batch.append(mapper(split[index]))
     return batch
 

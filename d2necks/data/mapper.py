@@ -24,7 +24,7 @@ def _tensor(image: np.ndarray) -> torch.Tensor:
 
 
 def read_labelled(labelled: LabelledImage) -> np.ndarray:
-    image = read_image(labelled.file)
+    image = read_image(labelled.file, labelled.ignore_exif)
     if image.shape[:2] != (labelled.height, labelled.width):
         raise UserError(f"{labelled.file} does not decode to the size in its header. Save it again.")
     return image

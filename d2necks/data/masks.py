@@ -40,23 +40,37 @@ class Masks:
         return type(self)(self.text[np.repeat(keep, lengths)], np.concatenate([[0], lengths[keep].cumsum()]))
 
 
-def store(segmentation: Any, height: int, width: int) -> bytes:
-    """Check a COCO `segmentation`. Raises ValueError with the end of a sentence about its annotation."""
-    if isinstance(segmentation, dict):
-        if segmentation.get("size") != [height, width]:
-            raise ValueError(
-                f"has a mask of size {segmentation.get('size')}, not its image's {[height, width]}"
-            )
-        counts = segmentation["counts"]
-        if not _fills(counts, height, width):
-            raise ValueError("has a mask whose runs do not add up to its image")
-        return msgspec.json.encode({"size": [height, width], "counts": counts})
+class _Runs(msgspec.Struct):
+    size: tuple[int, int]
+    counts: str | list[int]
+
+
+_SEGMENTATION = msgspec.json.Decoder(_Runs | list[list[float] | float] | None, strict=False)
+
+
+def store(written: bytes | msgspec.Raw, height: int, width: int) -> bytes | None:
+    """Check the JSON of a `segmentation`. None if it is empty. Raises ValueError with the kind of problem."""
+    try:
+        segmentation = _SEGMENTATION.decode(written)
+    except msgspec.DecodeError as error:
+        raise ValueError("the segmentation is neither polygons nor a run-length encoding") from error
+    if isinstance(segmentation, _Runs):
+        if segmentation.size != (height, width):
+            raise ValueError("the mask's size is not its image's [height, width]")
+        if not _fills(segmentation.counts, height, width):
+            raise ValueError("the mask's runs do not add up to its image")
+        return msgspec.json.encode(segmentation)
+    if not segmentation or segmentation == [[]]:
+        return None
+    # One tool writes a single polygon with no list round it.
     polygons = segmentation if isinstance(segmentation[0], list) else [segmentation]
     reach = max(height, width)
-    if not all(
-        len(p) % 2 == 0 and -reach <= min(p, default=0) <= max(p, default=0) <= 2 * reach for p in polygons
-    ):
-        raise ValueError("has a polygon that is not pairs of x and y near its image")
+    try:
+        near = all(not p or (len(p) % 2 == 0 and -reach <= min(p) and max(p) <= 2 * reach) for p in polygons)
+    except TypeError:
+        near = False
+    if not near:
+        raise ValueError("the polygon is not pairs of x and y near its image")
     # One of fewer than three points covers nothing.
     return msgspec.json.encode([polygon for polygon in polygons if len(polygon) >= 6])
 
@@ -91,3 +105,14 @@ def encode(mask: np.ndarray) -> Encoded:
 
 def area(stored: bytes, height: int, width: int) -> int:
     return int(rle.area(run_lengths(stored, height, width)))
+
+
+def box(stored: bytes, height: int, width: int) -> tuple[float, float, float, float]:
+    """x, y, width and height: round the polygons' points, or else round the pixels."""
+    segmentation = msgspec.json.decode(stored)
+    if segmentation and isinstance(segmentation, list):
+        points = np.concatenate(segmentation).reshape(-1, 2)
+        x, y, w, h = *points.min(0), *np.ptp(points, axis=0)
+    else:
+        x, y, w, h = rle.to_bbox(run_lengths(stored, height, width))
+    return float(x), float(y), float(w), float(h)

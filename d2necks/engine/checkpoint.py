@@ -1,6 +1,6 @@
 """The checkpoint file: tensors and plain values only, so that it loads with `weights_only=True`."""
 
-from dataclasses import dataclass, fields
+from dataclasses import MISSING, dataclass, fields
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,14 +14,16 @@ from d2necks.output import replacing
 
 FORMAT_VERSION = 1
 POINTER = "last_checkpoint"
-FINAL = "model_final.pth"
+FINAL, BEST = "model_final.pth", "model_best.pth"
+
+
+def checkpoints(folder: Path) -> list[Path]:
+    """The latest first. By name rather than by the pointer, which a kill may have left behind."""
+    return [*folder.glob(FINAL), *reversed(periodic_checkpoints(folder))]
 
 
 def latest_checkpoint(folder: Path) -> Path | None:
-    """By name rather than by the pointer, which a run may have been killed before moving."""
-    if (folder / FINAL).is_file():
-        return folder / FINAL
-    return max(periodic_checkpoints(folder), default=None)
+    return next(iter(checkpoints(folder)), None)
 
 
 def periodic_checkpoints(folder: Path) -> list[Path]:
@@ -52,15 +54,18 @@ class Checkpoint:
     data_digest: str
     trainer: dict[str, Any]
     """What resuming needs. It is empty once the run has finished."""
+    score: float | None = None
+    """In the best checkpoint: its AP on the val split."""
 
     @classmethod
     def of(cls, content: dict[str, Any], file: Path) -> Self:
         version = content.get("format_version")
         if isinstance(version, int) and version > FORMAT_VERSION:
             raise UserError(f"{file} has format version {version}, from a later d2necks. Upgrade to read it.")
-        if version != FORMAT_VERSION or any(field.name not in content for field in fields(cls)):
+        needed = {field.name for field in fields(cls) if field.default is MISSING}
+        if version != FORMAT_VERSION or not needed <= content.keys():
             raise UserError(f"{file} is not a d2necks checkpoint: it lacks the config and the class names.")
-        return cls(**{field.name: content[field.name] for field in fields(cls)})
+        return cls(**{field.name: content[field.name] for field in fields(cls) if field.name in content})
 
     @classmethod
     def read(cls, file: Path) -> Self:

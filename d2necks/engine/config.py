@@ -107,7 +107,10 @@ def resolve(config: Config) -> Config:
             )
             resolved[name] = asdict(checked)
     except OmegaConfBaseException as error:
-        raise UserError(f"{section}{error.full_key or ''}: {str(error).splitlines()[0]}.") from error
+        cause = str(error).splitlines()[0]
+        if cause.startswith("UserError raised while resolving"):
+            raise UserError(cause.partition(": ")[2]) from error
+        raise UserError(f"{section}{error.full_key or ''}: {cause}.") from error
     return resolved
 
 

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import torch
 
-from d2necks.data.layout import load_dataset
+from d2necks.engine.checkpoint import Checkpoint
 from d2necks.engine.config import SHIPPED, find_config, load_config, resolve
 from d2necks.engine.overrides import apply_overrides, split_overrides
 from d2necks.engine.run_folder import RunFolder
-from d2necks.engine.settings import LAYOUT_KEYS
+from d2necks.engine.settings import DataSettings
 from d2necks.engine.targets import build, vet_targets
 from d2necks.errors import UserError
 from d2necks.evaluation.cost import Cost, measure
@@ -20,7 +20,7 @@ def config_cost(name: str, overrides: list[str]) -> tuple[Cost, int]:
     """With the number of classes: the config's, or its data's, or else COCO's."""
     path, pairs = Path(name).expanduser(), split_overrides(overrides)
     file = find_config(RunFolder(path).config if path.is_dir() else name)
-    config = load_config(file)
+    config = Checkpoint.read(file).config if file.suffix == ".pth" else load_config(file)
     if file.suffix != ".py":
         vet_targets(resolve(config)["model"], file)
     apply_overrides(config, pairs)
@@ -31,7 +31,7 @@ def config_cost(name: str, overrides: list[str]) -> tuple[Cost, int]:
     )
     classes = data["num_classes"] or COCO_CLASSES
     if has_data and not data["num_classes"]:
-        classes = len(load_dataset(data["root"], *(data[key] for key in LAYOUT_KEYS)).classes)
+        classes = len(DataSettings(**data).load().classes)
     config["data"]["num_classes"] = classes
     model_config = resolve(config)["model"]
     with torch.device("meta"):

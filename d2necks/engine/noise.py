@@ -4,6 +4,7 @@ import logging
 import threading
 import warnings
 
+import cv2
 from detectron2.utils.file_io import PathManager
 from tqdm import tqdm
 
@@ -11,6 +12,8 @@ from tqdm import tqdm
 def silence_known_noise() -> None:
     # iopath's telemetry prints a traceback the first time that a file is opened.
     PathManager.set_logging(False)
+    # It describes its own source lines for an image that it cannot decode, which we name.
+    cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
     # The anchor generator relies on the default, which is the indexing that it needs.
     warnings.filterwarnings("ignore", "torch.meshgrid: in an upcoming release")
     # From 0.6's exchange of objects between ranks.

@@ -7,10 +7,12 @@ from typing import Any
 
 from d2necks.engine.config import Config, leaves
 from d2necks.engine.settings import SECTIONS
-from d2necks.engine.targets import find_target, parameters
-from d2necks.errors import UserError, nearest
+from d2necks.engine.targets import find_target, is_own, parameters
+from d2necks.errors import UserError, nearest, some
 
 _WORDS = {"none": None, "null": None, "true": True, "false": False}
+_OPEN = ("model.", "optimizer.", "data.augmentations.")
+"""Where a key may be added. Elsewhere the settings are fixed, and nothing would read one."""
 _TEXT_KEYS = {
     f"{section}.{field.name}"
     for section, cls in SECTIONS.items()
@@ -33,24 +35,51 @@ def split_overrides(overrides: Iterable[str]) -> dict[str, str]:
 
 
 def apply_overrides(config: Config, overrides: dict[str, str]) -> None:
-    """In place."""
+    """In place. `+key` adds a key that is not there, or an item to the end of a list."""
     for key, text in overrides.items():
+        if key.startswith("+"):
+            _add(config, key[1:], text)
+            continue
         *parents, last = key.split(".")
         node = _walk(config, parents)
         known = _settable(node, parents)
         if last not in known:
             siblings = (".".join([*parents, other]) for other in known)
             hint = nearest(key, [*siblings, *(leaf for leaf, _ in leaves(config))])
-            raise UserError(f"unknown key {key!r}.{hint}")
+            adding = (
+                f" To add it, write +{key}=..."
+                if isinstance(node, dict | list) and key.startswith(_OPEN)
+                else ""
+            )
+            raise UserError(f"unknown key {key!r}.{hint}{adding}")
         value = parse_text(text) if key in _TEXT_KEYS else _parse(key, text, known[last])
         node[int(last) if isinstance(node, list) else last] = value
 
 
-def lookup(config: Config, key: str) -> tuple[Any, Any] | None:
-    """The node that has or would have a key, and the value in effect. None if nothing reads that key."""
+def _add(config: Config, key: str, text: str) -> None:
     *parents, last = key.split(".")
     node = _walk(config, parents)
-    known = _settable(node, parents)
+    if last in _settable(node, parents):
+        apply_overrides(config, {key: text})
+    elif isinstance(node, list) and last == str(len(node)):
+        node.append(_parse(key, text, None))
+    elif isinstance(node, dict) and key.startswith(_OPEN):
+        node[last] = _parse(key, text, None)
+    elif isinstance(node, list):
+        raise UserError(f"cannot add {key}: the next item of that list is number {len(node)}.")
+    else:
+        raise UserError(f"cannot add {key}: nothing would read it. A key can be added within {some(_OPEN)}")
+
+
+def lookup(config: Config, key: str, trusted: bool = True) -> tuple[Any, Any] | None:
+    """The node that has or would have a key, and the value in effect. None if nothing reads that key.
+
+    Finding a default imports the node's target, so in a config that is not `trusted` only ours are looked at.
+    """
+    *parents, last = key.split(".")
+    node = _walk(config, parents)
+    known = _children(node)
+    known = _settable(node, parents) if trusted or is_own(known.get("_target_")) else known
     return (node, known[last]) if last in known else None
 
 
@@ -103,9 +132,15 @@ def _parse(key: str, text: str, old: Any) -> Any:
 
 
 def _literal(node: ast.expr) -> Any:
-    """A Python literal, in which a bare word is a string."""
+    """A Python literal, in which a bare word or a dotted name is a string."""
     if isinstance(node, ast.Name):
         return _WORDS.get(node.id.lower(), node.id)
     if isinstance(node, ast.List | ast.Tuple):
         return [_literal(item) for item in node.elts]
+    if isinstance(node, ast.Dict) and all(node.keys):
+        return {
+            _literal(key): _literal(item) for key, item in zip(node.keys, node.values, strict=True) if key
+        }
+    if isinstance(node, ast.Attribute):
+        return ast.unparse(node)
     return ast.literal_eval(node)

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from detectron2.structures import Instances
-from PIL import ExifTags, Image
 from tqdm import tqdm
 
 from d2necks.data.images import list_images, read_image
@@ -16,11 +15,10 @@ from d2necks.engine.predictor import Predictor
 from d2necks.errors import UserError
 from d2necks.evaluation.detections import Detections
 from d2necks.evaluation.drawing import draw
-from d2necks.output import make_folder, replacing
+from d2necks.evaluation.pictures import may_be_replaced, save
+from d2necks.output import make_folder, printable, replacing
 
 RESULTS = "predictions.json"
-SOFTWARE = "d2necks predict"
-"""In each picture's EXIF. A file without it is someone's photo, and is never replaced."""
 
 
 def find_images(inputs: Sequence[Path], output: Path) -> dict[Path, Path]:
@@ -61,23 +59,6 @@ def _picture_names(names: Sequence[Path]) -> list[Path]:
     return pictures
 
 
-def _is_ours(picture: Path) -> bool:
-    try:
-        with Image.open(picture) as image:
-            return image.getexif().get(ExifTags.Base.Software) == SOFTWARE
-    except OSError:
-        return False
-
-
-def _save(drawn: Image.Image, picture: Path) -> None:
-    exif = Image.Exif()
-    exif[ExifTags.Base.Software] = SOFTWARE
-    make_folder(picture.parent)
-    with replacing(picture) as stream:
-        kind = "PNG" if picture.suffix.lower() == ".png" else "JPEG"
-        drawn.save(stream, kind, quality=90, compress_level=1, exif=exif)
-
-
 def _records(found: Instances, image_id: int, name: Path, predictor: Predictor) -> list[dict[str, Any]]:
     records = Detections.of(found).records(image_id, predictor.category_ids)
     return [
@@ -96,7 +77,7 @@ def predict_files(predictor: Predictor, inputs: Sequence[Path], output: Path, th
     names = list(images)
     pictures = [folder / name for name in _picture_names(names)]
     for picture, file in zip(pictures, images.values(), strict=True):
-        if picture.exists() and (not _is_ours(picture) or picture.samefile(file)):
+        if not may_be_replaced(picture) or (picture.exists() and picture.samefile(file)):
             raise UserError(f"{picture} would be overwritten. Choose another --output.")
     make_folder(folder)
 
@@ -107,11 +88,11 @@ def predict_files(predictor: Predictor, inputs: Sequence[Path], output: Path, th
             try:
                 image = read_image(images[name])
             except UserError as error:
-                tqdm.write(f"error: {error} It is skipped.", file=sys.stderr)
+                tqdm.write(printable(f"error: {error} It is skipped."), file=sys.stderr)
                 continue
             found = predictor(image)
             records += _records(found, image_id, name, predictor)
-            _save(draw(image, found[found.scores >= threshold], predictor.class_names), picture)
+            save(draw(image, found[found.scores >= threshold], predictor.class_names), picture)
             done += 1
     finally:
         if done:

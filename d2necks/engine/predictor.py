@@ -10,7 +10,7 @@ import torch
 from detectron2.structures import Instances
 from PIL import Image, ImageOps
 
-from d2necks.data.images import read_image
+from d2necks.data.images import read_image, to_8_bits
 from d2necks.engine.checkpoint import Checkpoint, find_checkpoint
 from d2necks.engine.hardware import Hardware
 from d2necks.engine.noise import silence_known_noise
@@ -77,7 +77,7 @@ def _pixels(image: Picture) -> np.ndarray:
     if isinstance(image, Image.Image):
         upright = ImageOps.exif_transpose(image)
         if upright.mode.startswith("I;16"):  # Converting would clip it to white.
-            upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
+            upright = Image.fromarray(to_8_bits(np.asarray(upright)))
         return np.asarray(upright.convert("RGB"))
     if isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.shape[2:] == (3,) and image.size:
         return image

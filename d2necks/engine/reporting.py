@@ -1,12 +1,12 @@
 """What a run tells its user: on the terminal, in `log.txt`, in `metrics.json` and in TensorBoard."""
 
+import errno
 import math
-import sys
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack
 from datetime import datetime, timedelta
-from typing import Self
+from typing import Any, Self
 
 from detectron2.utils import comm
 from detectron2.utils.events import EventStorage, JSONWriter, TensorboardXWriter
@@ -14,7 +14,8 @@ from tqdm import tqdm
 
 from d2necks.engine.hardware import Hardware
 from d2necks.engine.plan import Plan
-from d2necks.errors import some
+from d2necks.errors import UserError, some
+from d2necks.output import make_folder, printable
 
 SUMMARY = ("AP", "AP50", "AP75", "APs", "APm", "APl")
 
@@ -70,8 +71,10 @@ class Reporter(ExitStack):
         self.storage = self.enter_context(EventStorage(max(0, self.start - 1)))
         if self.main:
             folder = self.plan.folder
-            folder.open(self.plan.config, self.start)
+            make_folder(folder.path)
             self.log = self.enter_context(folder.log.open("a", encoding="utf-8", errors="backslashreplace"))
+            folder.claim(self.log, self.plan.seen)
+            folder.open(self.plan.config, self.start)
             self.writers = [
                 JSONWriter(str(folder.metrics)),
                 TensorboardXWriter(str(folder.path), purge_step=self.start),
@@ -92,13 +95,21 @@ class Reporter(ExitStack):
         self.began = time.monotonic()
         return self
 
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        """A full disk fails the log and the metrics as well, and again when they are closed."""
+        try:
+            super().__exit__(kind, error, traceback)
+        except OSError as closing:
+            error = error or closing
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise UserError(f"cannot write in {self.plan.folder.path}: {error.strerror}.") from error
+
     def say(self, text: str, terminal: bool = True) -> None:
         if self.main:
             print(f"[{datetime.now():%Y-%m-%d %H:%M:%S}] {text}", file=self.log, flush=True)
             if terminal:
                 with tqdm.external_write_mode():
-                    encoding = sys.stdout.encoding or "utf-8"
-                    print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+                    print(printable(text), flush=True)
 
     def step(self, done: int, lr: float, metrics: Mapping[str, float]) -> None:
         self.storage.put_scalars(**metrics)

@@ -4,21 +4,37 @@ from collections.abc import Collection
 from pathlib import Path
 
 from d2necks.data.dataset import Dataset
-from d2necks.engine.checkpoint import Checkpoint
+from d2necks.data.layout import LAYOUT_KEYS
+from d2necks.engine.checkpoint import Checkpoint, checkpoints
 from d2necks.engine.config import Config, differences, resolve
-from d2necks.engine.settings import LAYOUT_KEYS
+from d2necks.engine.run_folder import RunFolder
+from d2necks.engine.tensor_files import Damaged
 from d2necks.errors import UserError, some
 
 # For the data and the run's length, what is compared is the outcome: the digest, and the number of steps.
 _FREE = {
-    *(f"data.{key}" for key in ("root", "workers", *LAYOUT_KEYS)),
+    *(f"data.{key}" for key in ("root", "workers", "skip_bad", *LAYOUT_KEYS)),
     *(f"train.{key}" for key in ("epochs", "max_iter", "output_dir", "accumulate", "precision")),
     *(f"train.{key}" for key in ("keep_checkpoints", "checkpoint_period", "eval_period", "log_period")),
     *(f"train.{key}" for key in ("activation_checkpointing", "submission")),
-    "model.max_detections",
+    *("model.max_detections", "model.head.topk_per_level"),
+    *(f"model.proposal_generator.{key}_nms_topk.1" for key in ("pre", "post")),
 }
 # The cures for divergence. They must be on the command line, so that forgetting an override changes nothing.
 _IF_ASKED = {"optimizer.lr", "schedule.clip_norm"}
+
+
+def latest_readable(folder: RunFolder) -> tuple[Path | None, Checkpoint | None, list[str]]:
+    """With a note on each later one that is damaged, as by a copy that was cut short."""
+    faults: list[Damaged] = []
+    for file in checkpoints(folder.path):
+        try:
+            return file, Checkpoint.read(file), [f"{fault} An earlier checkpoint is used" for fault in faults]
+        except Damaged as error:
+            faults.append(error)
+    if faults:
+        raise faults[0]
+    return None, None, []
 
 
 def check_resume(

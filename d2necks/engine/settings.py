@@ -4,10 +4,9 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
+from d2necks.data.layout import DataSource
 from d2necks.data.mapper import InferenceMapper
 from d2necks.errors import UserError
-
-LAYOUT_KEYS = ("train_json", "val_json", "train_images", "val_images")
 
 
 def _at_least(minimum: float, section: str, settings: object, *names: str) -> None:
@@ -17,31 +16,32 @@ def _at_least(minimum: float, section: str, settings: object, *names: str) -> No
             raise UserError(f"{section}.{name} must be at least {minimum}, but is {value}.")
 
 
+def _is_tta_size(size: Any) -> bool:
+    whole = isinstance(size, list) and all(type(side) is int for side in size)
+    return whole and len(size) in (2, 4) and min(size[:2]) >= 32
+
+
 @dataclass
-class DataSettings:
-    root: str = ""
-    train_json: str = ""
-    val_json: str = ""
-    train_images: str = ""
-    val_images: str = ""
+class DataSettings(DataSource):
     num_classes: int | None = None
     backgrounds: bool = True
     augmentations: list[Any] = field(default_factory=list)
     min_visible: float = 0.25
     semantic_maps: str = ""
     test_size: list[int] = field(default_factory=lambda: [800, 1333])
-    tta_sizes: list[list[int]] = field(default_factory=list)
+    tta_sizes: list[Any] = field(default_factory=list)
     tta_flip: bool = False
     tta_vote: bool = False
     workers: int | None = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         _at_least(0, "data", self, "workers")
         if len(self.test_size) != 2 or min(self.test_size) < 32:
             raise UserError(
                 f"data.test_size must be [short, long], each 32 or more, but is {self.test_size}."
             )
-        if wrong := [size for size in self.tta_sizes if len(size) not in (2, 4) or min(size[:2]) < 32]:
+        if wrong := [size for size in self.tta_sizes if not _is_tta_size(size)]:
             raise UserError(
                 "each of data.tta_sizes must be [short, long] or [short, long, least, most], with sides of "
                 f"32 or more, but one is {wrong[0]}."

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from d2necks.data.layout import LAYOUT_KEYS
 from d2necks.engine.checkpoint import Checkpoint, latest_checkpoint
 from d2necks.engine.config import DEFAULT_CONFIG, Config, config_name, find_config, load_config, resolve
 from d2necks.engine.overrides import apply_overrides, parse_text
 from d2necks.engine.run_folder import RunFolder
-from d2necks.engine.settings import LAYOUT_KEYS
 from d2necks.engine.targets import vet_targets
 from d2necks.engine.tensor_files import read_tensors
 from d2necks.engine.weights import locate
@@ -21,8 +21,8 @@ class Sources:
     config: Config
     """With the overrides applied, and not yet resolved."""
     folder: RunFolder
-    checkpoint: Path | None
-    """To resume from, or to evaluate."""
+    checkpoint: Path | None = None
+    """To evaluate."""
 
 
 def _from_file(config_file: str | None, overrides: dict[str, str]) -> tuple[Config, RunFolder]:
@@ -59,15 +59,14 @@ def for_training(config_file: str | None, overrides: dict[str, str], resume: boo
             and not Path(resolve(config)["data"]["root"]).expanduser().exists()
         ):
             raise UserError(f"{folder.path} holds no run to resume. Check train.output_dir.")
-    checkpoint = latest_checkpoint(folder.path) if resume else None
     if folder.used and not resume:
         raise UserError(
             f"{folder.path} already holds a run. Add --resume to go on with it, "
             "or set another train.output_dir."
         )
-    if checkpoint is None and folder.config.exists():
+    if latest_checkpoint(folder.path) is None and folder.config.exists():
         load_config(folder.config)  # It is about to be replaced, so it must be a run's.
-    return Sources(config, folder, checkpoint)
+    return Sources(config, folder)
 
 
 def _trained(model: str | Path) -> tuple[Path, Checkpoint | None]:

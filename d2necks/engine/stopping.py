@@ -46,5 +46,9 @@ class StopRequest:
             batch = next(batches)
         except UserError as error:
             self.error = error
-        reasons = torch.tensor(len(self.signals) + (batch is None), device=self.device)
-        return None if sum_across_ranks(reasons) else batch
+        return None if self.on_any_rank() else batch
+
+    def on_any_rank(self) -> bool:
+        """Every rank must call it."""
+        reasons = torch.tensor(len(self.signals) + (self.error is not None), device=self.device)
+        return bool(sum_across_ranks(reasons))

@@ -50,7 +50,7 @@ def _check_arguments(node: Any, key: str) -> None:
         target = find_target(node["_target_"])
         known = parameters(target)
         # What another package's class does with its **kwargs is not known.
-        for name in node if _within(node["_target_"], OWN_PACKAGES) else ():
+        for name in node if is_own(node["_target_"]) else ():
             if name != "_target_" and name not in known:
                 hint = nearest(f"{key}.{name}", [f"{key}.{other}" for other in known])
                 raise UserError(f"unknown key '{key}.{name}'.{hint}")
@@ -67,6 +67,10 @@ def _check_arguments(node: Any, key: str) -> None:
 
 def _within(name: Any, packages: Sequence[str]) -> bool:
     return isinstance(name, str) and any(name.startswith(f"{package}.") for package in packages)
+
+
+def is_own(name: Any) -> bool:
+    return _within(name, OWN_PACKAGES)
 
 
 def vet_targets(node: Any, source: object, trust: Sequence[str] = ()) -> None:

@@ -2,9 +2,9 @@
 
 import codecs
 import pickle
+import pickletools
 import warnings
 from collections import OrderedDict
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,10 @@ import torch
 from safetensors.torch import load_file
 
 from d2necks.errors import UserError
+
+
+class Damaged(UserError):
+    """The file is there, and cannot be read as weights."""
 
 
 class Inert:
@@ -56,10 +60,18 @@ def _read_zoo(file: Path) -> Any:
     return {"model": {name: _tensor(array) for name, array in content.get("model", content).items()}}
 
 
+def _named_in_old_format(file: Path) -> list[str]:
+    """Before torch 1.6, and in MMDetection's published files, the content is the fourth pickle."""
+    with file.open("rb") as stream:
+        names = [text for _ in range(4) for op, text, _ in pickletools.genops(stream) if op.name == "GLOBAL"]
+    return [str(name).replace(" ", ".").replace("__builtin__", "builtins") for name in names]
+
+
 def _read_torch(file: Path) -> Any:
-    others: list[str] = []
-    with suppress(ValueError):  # It is in the format from before torch 1.6.
+    try:
         others = torch.serialization.get_unsafe_globals_in_checkpoint(file)
+    except ValueError:
+        others = _named_in_old_format(file)
     with torch.serialization.safe_globals([(Inert, name) for name in others]):
         return torch.load(file, map_location="cpu", weights_only=True)
 
@@ -70,10 +82,10 @@ def read_tensors(file: Path) -> dict[str, Any]:
     try:
         with warnings.catch_warnings(action="ignore"):
             content = readers.get(file.suffix.lower(), _read_torch)(file)
-    except PermissionError as error:
+    except (PermissionError, FileNotFoundError) as error:
         raise UserError(f"cannot read {file}: {error.strerror}.") from error
     except Exception as error:  # Unpickling a foreign file can raise anything.
-        raise UserError(
+        raise Damaged(
             f"cannot read the weights in {file}: it is damaged, or holds more than tensors and plain values."
         ) from error
     if not isinstance(content, dict):

@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 
 @cache
-def _font(size: int) -> ImageFont.FreeTypeFont:
+def font(size: int) -> ImageFont.FreeTypeFont:
     """Pillow's own font has no Greek or Cyrillic."""
     return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), size)
 
@@ -23,7 +23,7 @@ def _colour(label: int) -> tuple[int, ...]:
 
 
 def draw(image: np.ndarray, found: Instances, class_names: Sequence[str]) -> Image.Image:
-    """An RGB image (H, W, 3) with each box, class, score and any mask on it. `found` is best first."""
+    """An RGB image (H, W, 3) with each box and class, and any score and mask. `found` is best first."""
     if found.has("pred_masks"):
         image = image.copy()
         for mask, label in zip(
@@ -33,14 +33,15 @@ def draw(image: np.ndarray, found: Instances, class_names: Sequence[str]) -> Ima
     picture = Image.fromarray(image)
     pen = ImageDraw.Draw(picture)
     size = max(10, round(max(picture.size) / 60))
-    rows = zip(
-        found.pred_boxes.tensor.tolist(), found.scores.tolist(), found.pred_classes.tolist(), strict=True
+    scores = (
+        [f" {score:.2f}" for score in found.scores.tolist()] if found.has("scores") else [""] * len(found)
     )
+    rows = zip(found.pred_boxes.tensor.tolist(), scores, found.pred_classes.tolist(), strict=True)
     for box, score, label in reversed(list(rows)):
-        text = f"{class_names[label]} {score:.2f}"
-        width, height = pen.textlength(text, _font(size)) + 2, 1.2 * size
+        text = class_names[label] + score
+        width, height = pen.textlength(text, font(size)) + 2, 1.2 * size
         left, top = max(0, min(box[0], picture.width - width)), max(0, box[1] - height)
         pen.rectangle(box, outline=_colour(label), width=max(2, size // 8))
         pen.rectangle((left, top, left + width, top + height), fill=_colour(label))
-        pen.text((left + 1, top), text, "black", _font(size))
+        pen.text((left + 1, top), text, "black", font(size))
     return picture

@@ -25,7 +25,8 @@ class Detector(nn.Module):
 
     In training it returns the losses. Otherwise it returns, for each image, `{"instances": ...}` with the
     best `max_detections` (all, if None), best first, scaled to the input's "height" and "width". An input
-    with "views" is seen in each of them: see `views`.
+    with "views" is seen in each of them: see `views`. With "paste_masks" false, masks are not
+    `pred_masks` of the image's size, but `box_masks`: probabilities within each box.
     """
 
     pixel_mean: Tensor
@@ -117,6 +118,8 @@ class Detector(nn.Module):
 
 def _in_own_pixels(found: Instances, x: dict[str, Any]) -> Instances:
     height, width = found.image_size
+    if found.has("pred_masks") and not x.get("paste_masks", True):
+        found.box_masks = found.get_fields().pop("pred_masks")[:, 0]
     found = detector_postprocess(found, x.get("height", height), x.get("width", width))
     if found.has("pred_masks"):
         found.pred_masks = found.pred_masks.bool()  # With no detection, Detectron2 gives bytes.
@@ -128,6 +131,9 @@ class OneStageDetector(Detector):
 
     def __init__(self, *, head: DenseHead, **kwargs: Any) -> None:
         super().__init__(**kwargs)
+        strides = [shape.stride for shape in self.backbone.output_shape().values()]
+        if (own := head.anchor_generator.strides) != strides:
+            raise UserError(f"model.head.strides is {own}, but the neck's maps have strides {strides}.")
         self.head = head
         self.nms_threshold = head.nms_threshold
         head.anchor_generator.pad_multiple = self.backbone.size_divisibility

@@ -79,5 +79,5 @@ def test_a_damaged_image_is_named_from_a_worker(shapes, tmp_path):
     root = shutil.copytree(shapes, tmp_path / "copy")
     split = load_dataset(root).train
     (root / "images/train/train_0003.jpg").write_bytes(b"")
-    with pytest.raises(UserError, match=r"^cannot decode the image .*train_0003.jpg"):
+    with pytest.raises(UserError, match=r"^\S*train_0003.jpg: it is damaged"):
         list(train_batches(split, MAPPER, 64, range(1), 0, slice(None), 1))

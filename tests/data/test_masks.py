@@ -9,7 +9,7 @@ from pycocotools.coco import COCO
 from d2necks.data import masks
 from d2necks.data.augmentations import RandomWindow, RandomZoom
 from d2necks.data.dataset import OBJECT, LabelledImage
-from d2necks.data.layout import load_dataset
+from d2necks.data.layout import DataSource, load_dataset
 from d2necks.data.mapper import TrainingMapper
 from d2necks.data.semantic import SemanticMaps
 from d2necks.errors import UserError
@@ -35,7 +35,7 @@ def with_masks(root, *segmentations):
     for annotation, segmentation in zip(content["annotations"], segmentations, strict=True):
         annotation["segmentation"] = segmentation
     write_coco(root, "val.json", "a.jpg", content)
-    return load_dataset(root, to_evaluate={}, masks=True).val[0]
+    return DataSource(str(root)).load(val_only=True, masks=True).val[0]
 
 
 def test_a_flat_polygon_is_read_and_one_of_two_points_keeps_its_box(tmp_path):
@@ -47,13 +47,13 @@ def test_a_flat_polygon_is_read_and_one_of_two_points_keeps_its_box(tmp_path):
 @pytest.mark.parametrize(
     ("segmentation", "cause"),
     [
-        ([], "1 of 2 annotations .* have no segmentation .* config for boxes"),
-        ([[*SQUARE, 3]], "annotation 1 has a polygon that is not pairs"),
+        ([], "annotation 1: it has no segmentation.* config for boxes"),
+        ([[*SQUARE, 3]], "annotation 1: the polygon is not pairs"),
         ([[*SQUARE, 3, 1e9]], "near its image"),
-        ({"size": [100, 50], "counts": [5000]}, r"size \[100, 50\], not its image's"),
+        ({"size": [100, 50], "counts": [5000]}, "size is not its image's"),
         ({"size": [50, 100], "counts": [4000, 2000]}, "do not add up"),
         ({"size": [50, 100], "counts": "me;4j7zzzz"}, "do not add up"),
-        ([["a"] * 6], "not in COCO's form"),
+        ([["a"] * 6], "neither polygons nor"),
     ],
 )
 def test_a_wrong_mask_is_named(tmp_path, segmentation, cause):

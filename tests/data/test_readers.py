@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from d2necks.data.images import read_image, read_sizes
-from d2necks.data.layout import load_dataset
+from d2necks.data.headers import read_header
+from d2necks.data.images import read_image
+from d2necks.data.layout import DataSource, load_dataset
 from d2necks.errors import UserError
 from tests.helpers import shared
 
@@ -34,7 +35,7 @@ def coco_file(name="a.jpg"):
     return {
         "images": [{"id": 7, "file_name": name, "width": 100, "height": 50}],
         "annotations": [
-            {"id": i, "image_id": 7, "category_id": category, "bbox": box}
+            {"id": i, "image_id": 7, "category_id": category, "bbox": list(box)}
             for i, (category, box) in enumerate(zip((3, 8), BOXES, strict=True))
         ],
         "categories": [{"id": 8, "name": "007"}, {"id": 3, "name": "no"}],
@@ -80,7 +81,7 @@ def test_yolo_labels_as_windows_saves_them(yolo):
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("2 0.5 0.5 0.1 0.1", "class 2 is not one of 0 to 1"),
+        ("2 0.5 0.5 0.1 0.1", "class is not one of 0 to 1"),
         ("0 50 25 10 10", "shares of the image's size"),
         ("0 0.5 0.5 nan 0.1", "shares of the image's size"),
         ("0 0,5 0,5 0,1 0,1", "expected 'class x y width height'"),
@@ -128,12 +129,12 @@ def test_one_name_is_one_class_with_the_id_that_is_used(tmp_path):
 @pytest.mark.parametrize(
     ("entry", "change", "cause"),
     [
-        ("annotations", {"category_id": 4}, "category_id 4"),
-        ("annotations", {"image_id": 1}, "image_id that 'images' lacks"),
-        ("annotations", {"bbox": [1, 2, 3]}, "no bbox of four numbers"),
+        ("annotations", {"category_id": 4}, "category_id is not in 'categories'"),
+        ("annotations", {"image_id": 1}, "image_id is not in 'images'"),
+        ("annotations", {"bbox": [1, 2, 3]}, "not four finite numbers"),
         ("annotations", {"bbox": [5, 5, -1, 2]}, "negative width"),
         ("images", {"file_name": "b.jpg"}, "lists the image b.jpg"),
-        ("images", {"width": 50, "height": 100}, "EXIF rotation"),
+        ("images", {"width": 50, "height": 100}, "is 100x50, not 50x100"),
     ],
 )
 def test_a_wrong_coco_entry_is_named(tmp_path, entry, change, cause):
@@ -158,7 +159,7 @@ def test_val_is_not_followed_to_the_training_images(shapes, tmp_path):
 
 def test_to_evaluate_only_val_is_needed_and_takes_the_model_s_classes(tmp_path):
     write_coco(tmp_path, "annotations/instances_val2017.json", "val2017/a.jpg")
-    dataset = load_dataset(tmp_path, to_evaluate={"007": 1, "other": 2, "no": 3})
+    dataset = DataSource(str(tmp_path)).load({"007": 1, "other": 2, "no": 3}, val_only=True)
     assert (len(dataset.train), dataset.val[0].objects["label"].tolist()) == (0, [2, 0])
 
 
@@ -182,13 +183,13 @@ def test_exif_rotation_applies_to_sizes_and_pixels(tmp_path, suffix):
     file = tmp_path / f"turned.{suffix}"
     image.save(file, exif=exif)
     pixels = read_image(file)
-    assert read_sizes([file]) == [pixels.shape[:2]] == [(60, 40)]
+    assert read_header(file).size() == pixels.shape[:2] == (60, 40)
     np.testing.assert_allclose(pixels[5, -5], [255, 0, 0], atol=10)
 
 
 def test_aquarium_s_two_forms_have_the_same_boxes():
     root = shared("aquarium")
-    forms = load_dataset(root), load_dataset(root, "coco/train.json", "coco/val.json")
+    forms = load_dataset(root), load_dataset(root, train_json="coco/train.json", val_json="coco/val.json")
     assert [(d.format, len(d.train), len(d.val)) for d in forms] == [("YOLO", 448, 127), ("COCO", 448, 127)]
     assert forms[0].classes == forms[1].classes
     np.testing.assert_allclose(*(d.train.objects["box"] for d in forms), atol=0.02)

@@ -14,6 +14,13 @@ def test_a_path_stays_as_typed(path):
     assert config_with(f"data.root={path}")["data"]["root"] == path
 
 
+def test_a_plus_adds_a_key_or_an_item():
+    added = "+data.augmentations.2={_target_: detectron2.data.transforms.RandomContrast, intensity_min: 0.8}"
+    config = config_with(added, "data.augmentations.2.intensity_max=1.2", "+optimizer.lookahead=5")
+    assert build(config["data"]["augmentations"], "data.augmentations")[2].intensity_max == 1.2
+    assert config["optimizer"]["lookahead"] == 5
+
+
 def test_values():
     config = config_with(
         "data.test_size=(64,96)",
@@ -49,6 +56,9 @@ def test_values():
         ("optimizer.lr=fast", "optimizer.lr"),
         ("train=3", "a group of keys"),
         ("train.seed", "Write key=value"),
+        ("model.head.colour=red", r"To add it, write \+model.head.colour="),
+        ("+train.colour=red", "nothing would read it"),
+        ("+data.augmentations.5=1", "the next item of that list is number 2"),
     ],
 )
 def test_mistakes(override, message):

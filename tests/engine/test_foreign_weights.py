@@ -8,6 +8,7 @@ import threading
 
 import numpy as np
 import pytest
+import timm
 import torch
 import yaml
 from detectron2.checkpoint import DetectionCheckpointer
@@ -22,6 +23,7 @@ from d2necks.engine.weights.from_detectron2 import COCO_CLASSES
 from d2necks.errors import UserError
 from tests.helpers import (
     assert_same_detections,
+    config_with,
     metrics_of,
     only_error,
     random_input,
@@ -91,7 +93,14 @@ def test_a_detectron2_run_is_read_by_its_config(tmp_path):
         "MODEL.PIXEL_MEAN": [120.0, 110.0, 90.0],
         "MODEL.PIXEL_STD": [50.0, 60.0, 70.0],
     }
-    cfg = stock_config("faster_rcnn", rgb | {"MODEL.RESNETS.STRIDE_IN_1X1": False})
+    cfg = stock_config(
+        "faster_rcnn",
+        rgb
+        | {
+            "MODEL.RESNETS.STRIDE_IN_1X1": False,
+            "MODEL.ROI_BOX_HEAD.BBOX_REG_WEIGHTS": (20.0, 20.0, 8.0, 8.0),
+        },
+    )
     theirs, file = stock_model(cfg), tmp_path / "model_final.pth"
     DetectionCheckpointer(theirs, str(tmp_path), save_to_disk=True).save("model_final")
     with pytest.raises(UserError, match=r"no config.yaml beside it.*train.init_style"):
@@ -106,7 +115,8 @@ def test_a_detectron2_run_is_read_by_its_config(tmp_path):
             [[8], [16], [32], [64], [128]],
             r"anchor_scale=2.0, and the config has 8",
         ),
-        ("MODEL.ROI_BOX_HEAD.POOLER_TYPE", "ROIAlign", "pooler_type=ROIAlign, but"),
+        ("MODEL.ROI_BOX_HEAD.POOLER_TYPE", "ROIAlign", "pooler_type=ROIAlign, which"),
+        ("MODEL.ANCHOR_GENERATOR.SIZES", [[32], [48], [64], [96], [128]], "do not double"),
     ]:
         (tmp_path / "config.yaml").write_text(stock_config("faster_rcnn", {key: value}).dump())
         with pytest.raises(UserError, match=message):
@@ -161,6 +171,21 @@ def test_a_new_class_starts_afresh_beside_the_known_ones(tmp_path):
     assert bias.tolist() == pytest.approx([theirs[1], -4.5951, theirs[0]], abs=1e-4)
 
 
+def with_an_object(checkpoint):
+    checkpoint["meta"]["hook_msgs"] = {"best_score": np.float64(0.3)}
+
+
+def as_early_2020(checkpoint):
+    text = (
+        "model = dict(backbone=dict(style='caffe'), neck=dict(type='FPN'),\n"
+        "    rpn_head=dict(anchor_scales=[8], anchor_ratios=[0.5, 1.0, 2.0],\n"
+        "        anchor_strides=[4, 8, 16, 32, 64], target_stds=[1.0, 1.0, 1.0, 1.0]),\n"
+        "    bbox_head=dict(type='SharedFCBBoxHead', num_classes=3, target_stds=[0.1, 0.1, 0.2, 0.2]))\n"
+        "img_norm_cfg = dict(mean=[103.53, 116.28, 123.675], std=[1.0, 1.0, 1.0], to_rgb=False)\n"
+    )
+    checkpoint["meta"] = {"config": text, "CLASSES": tuple(seeded.CLASSES), "mmdet_version": "1.0rc1"}
+
+
 def as_version_2(checkpoint):
     """Early files join a config to its bases, each under its path."""
     base = checkpoint["meta"]["cfg"].replace("data_preprocessor=", "unread=").replace("'caffe'", "'pytorch'")
@@ -177,7 +202,9 @@ def as_version_2(checkpoint):
     ("change", "options", "style"),
     [
         (as_version_2, {"_use_new_zipfile_serialization": False}, ""),
-        (lambda checkpoint: checkpoint["meta"].update(seed=np.int64(3)), {}, ""),
+        (with_an_object, {}, ""),
+        (with_an_object, {"_use_new_zipfile_serialization": False}, ""),
+        (as_early_2020, {}, ""),
         (lambda checkpoint: checkpoint.pop("meta"), {}, "caffe"),
     ],
 )
@@ -230,6 +257,27 @@ def test_a_checkpoint_that_does_not_fit_is_refused_with_the_difference(tmp_path,
     file = mmdetection_file(tmp_path, case, *([change] if change else []))
     with pytest.raises(UserError, match=message):
         started_from(file, narrowed(f"baselines/{name}_1x.py"), seeded.CLASSES)
+
+
+def test_a_classifier_is_not_read_in_another_style_unasked(tmp_path):
+    state, name = timm.create_model("resnet18").state_dict(), "quick/fpn_atss_R_18.py"
+    torch.save(state, tmp_path / "a.pth")
+    config = config_with(name=name)
+    caffe = started_from(tmp_path / "a.pth", config, [], "caffe")
+    assert torch.equal(caffe.backbone.bottom_up.stem.conv1.weight, state["conv1.weight"].flip(1))
+    assert caffe.pixel_std.flatten().tolist() == [1, 1, 1]
+    with pytest.raises(UserError, match="the config has Caffe's settings"):
+        started_from(tmp_path / "a.pth", config, [])
+    assert started_from(tmp_path / "a.pth", config, [], "pytorch").pixel_std.min() > 57
+
+
+def test_a_starting_checkpoint_s_config_imports_nothing(trained, tmp_path, monkeypatch):
+    (tmp_path / "planted.py").write_text("raise SystemExit('imported')")
+    monkeypatch.syspath_prepend(tmp_path)
+    content = torch.load(trained / "model_final.pth", weights_only=True)
+    content["config"]["model"]["head"]["_target_"] = "planted.Head"
+    torch.save(content, tmp_path / "a.pth")
+    assert read_weights(str(tmp_path / "a.pth")).required == {}
 
 
 def test_anchors_may_be_changed_on_the_command_line(tmp_path):

@@ -52,7 +52,11 @@ def test_epochs_set_the_steps_and_the_evaluations(shapes, tmp_path):
     schedule = ["train.max_iter=None", "train.epochs=3", "train.batch_size=32", "train.eval_period=None"]
     assert train(shapes, tmp_path, *schedule, "train.keep_checkpoints=1") == 0
     assert [line["iteration"] for line in metrics_of(tmp_path) if "bbox/AP" in line] == [1, 3, 5]
-    assert sorted(file.name for file in tmp_path.glob("*.pth")) == ["model_0000003.pth", "model_final.pth"]
+    assert sorted(file.name for file in tmp_path.glob("*.pth")) == [
+        "model_0000003.pth",
+        "model_best.pth",
+        "model_final.pth",
+    ]
 
 
 def test_the_default_config_on_coco_s_layout(tmp_path):

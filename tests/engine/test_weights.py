@@ -38,6 +38,7 @@ def test_imagenet_weights_by_name(model):
     [
         ("a.pth", torch.save),
         ("a.safetensors", save_file),
+        ("c.pth", lambda s, f: torch.save({f"_orig_mod.{key}": x for key, x in s.items()}, f)),
         ("b.pth", lambda s, f: torch.save({"state_dict": s}, f)),
     ],
 )

@@ -7,8 +7,10 @@ from pycocotools.cocoeval import COCOeval
 
 from d2necks.data import masks
 from d2necks.data.dataset import OBJECT, LabelledImage, Split
+from d2necks.data.layout import DataSource
 from d2necks.evaluation.coco_ap import average_precision
 from d2necks.evaluation.detections import Detections
+from tests.data.test_readers import write_coco
 from tests.helpers import shared
 
 NAMES = ["AP", "AP50", "AP75", "APs", "APm", "APl"]
@@ -25,7 +27,7 @@ def ours(truth, results, max_detections=100, task="bbox"):
             [(a["bbox"], labels[a["category_id"]], a["iscrowd"], a["area"]) for a in own], OBJECT
         )
         size, segm = (image["height"], image["width"]), task == "segm"
-        stored = [masks.store(a["segmentation"], *size) for a in own] if segm else None
+        stored = [masks.store(json.dumps(a["segmentation"]), *size) for a in own] if segm else None
         images.append(LabelledImage("", image["id"], *size, objects, stored))
         rows = [[*r.get("bbox", [0] * 4), r["score"], labels[r["category_id"]]] for r in found]
         detections.append(
@@ -82,6 +84,13 @@ def test_equals_stored_figures_on_real_labels(name, truth, results):
     found = ours(*(json.loads((folder / name / file).read_text()) for file in (truth, results)), task=task)
     expected = json.loads((folder / "expected.json").read_text())[f"{name}_{task}"]
     assert [found[key] / 100 for key in NAMES] == pytest.approx([expected[key] for key in NAMES], abs=1e-9)
+
+
+def test_annotation_ids_from_0_do_not_lower_ap(tmp_path):
+    write_coco(tmp_path, "val.json", "a.jpg")
+    split = DataSource(str(tmp_path)).load(val_only=True).val
+    perfect = Detections(np.column_stack([split.objects["box"], [0.9, 0.8], split.objects["label"]]))
+    assert average_precision(split, [perfect], ["a", "b"])["AP"] == pytest.approx(100)
 
 
 def test_no_detections_score_zero():

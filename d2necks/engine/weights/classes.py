@@ -41,7 +41,8 @@ def fit_classes(
     layers = {
         name: _move_rows(name, given[name], own[name], len(old or ()), len(new), kept) for name in names
     }
-    note = f"{len(kept)} classes keep their weights, by name"
+    moved = sum(index != place for index, place in kept.items())
+    note = f"{len(kept)} classes keep their weights, by name, and {moved} of them have another index now"
     return layers, fresh, note + (f", and {some(fresh)} start afresh" if fresh else "")
 
 

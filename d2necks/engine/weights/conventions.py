@@ -1,5 +1,6 @@
 """What a set of weights needs of a config, beyond the names and shapes of its tensors."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,7 +17,7 @@ STRIDE = "model.backbone.bottom_up.stride_in_1x1"
 EXTRA_LEVELS = "model.backbone.necks.0.extra_levels"
 AVERAGE_LOGITS = "model.roi_heads.average_logits"
 ROI_STDS = "model.roi_heads.box_stds"
-FIRST_CONVS = ("stem.conv1.weight", "patch_embed.proj.weight", "patch_embed1.proj.weight")
+FIRST_CONV = re.compile(r"(^conv1|\bstem\.conv1|\bpatch_embed1?\.proj)\.weight$")
 
 
 @dataclass(frozen=True)
@@ -34,15 +35,20 @@ class Style:
 
     def for_rgb(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Our images are always RGB, so the first convolution takes its channels in that order."""
-        return {
-            name: x.flip(1) if self.bgr and name.endswith(FIRST_CONVS) else x for name, x in tensors.items()
-        }
+        return {name: x.flip(1) if self.bgr and FIRST_CONV.search(name) else x for name, x in tensors.items()}
 
 
 STYLES = {
     "pytorch": Style(False, (123.675, 116.28, 103.53), (58.395, 57.12, 57.375), False),
     "caffe": Style(True, (103.53, 116.28, 123.675), (1.0, 1.0, 1.0), True),
 }
+
+
+UNREAD = "With train.init_style=pytorch or caffe, it is loaded without its config."
+
+
+def unsupported(source: str, setting: str) -> UserError:
+    return UserError(f"{source} was trained with {setting}, which d2necks does not have. {UNREAD}")
 
 
 def unknown_style(source: str, lack: str) -> UserError:
@@ -72,16 +78,24 @@ def _same(first: Any, second: Any) -> bool:
     return np.shape(first) == np.shape(second) and np.allclose(first, second, rtol=1e-6)
 
 
+def _of_other_shapes(key: str, ours: Any, theirs: Any) -> bool:
+    """Such as a cascade's and one stage's. Then the tensors differ too, and loading names them."""
+    return ("conv" in ours) != ("conv" in theirs) if key == EXTRA_LEVELS else np.ndim(ours) != np.ndim(theirs)
+
+
 def adopt(config: Config, weights: Weights, asked: Collection[str]) -> list[str]:
     """Fit a resolved config to the weights, in place, and return a note on each difference.
 
     A key that was `asked` for on the command line keeps its value.
     """
+    if not weights.detector and not weights.adopted and STD not in asked and STRIDE not in asked:
+        stride, std = (lookup(config, key) for key in (STRIDE, STD))
+        if (stride and stride[1]) or (std and max(std[1]) <= 1):
+            raise unknown_style(weights.source, "is a classifier, and the config has Caffe's settings")
     notes = []
     for key, theirs in (weights.adopted | weights.required).items():
         found = lookup(config, key)
-        # One stage's setting is no use to a cascade. Loading names that difference.
-        if found is None or np.ndim(found[1]) != np.ndim(theirs) or _same(found[1], theirs):
+        if found is None or _of_other_shapes(key, found[1], theirs) or _same(found[1], theirs):
             continue
         node, ours = found
         if any(name == key or name.startswith(f"{key}.") for name in asked):

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import yaml
 from detectron2.data.datasets.builtin_meta import COCO_CATEGORIES
 from torch import Tensor
@@ -17,7 +18,8 @@ from d2necks.errors import UserError
 from d2necks.modeling.backbones.base import rename
 
 COCO_CLASSES = [category["name"] for category in COCO_CATEGORIES if category["isthing"]]
-CASCADE_STDS = [[1 / w, 1 / w, 2 / w, 2 / w] for w in (10, 20, 30)]
+_BOX_WEIGHTS = [10, 10, 5, 5, 20, 20, 10, 10, 30, 30, 15, 15]
+"""Of the zoo's three stages."""
 _NOT_WEIGHTS = r"^pixel_(mean|std)$|\.cell_anchors\.|loss_normalizer"
 # Settings that change no shape, in a YAML or a lazy config, and the only values that we have.
 _FIXED: dict[str, list[Any]] = {
@@ -27,37 +29,51 @@ _FIXED: dict[str, list[Any]] = {
     r"fuse_type$": ["sum"],
     r"res5_dilation$": [1],
     r"(rpn|retinanet)\.bbox_reg_weights\.\d$": [1],
-    r"roi_box_head\.bbox_reg_weights\.[01]$": [10],
-    r"roi_box_head\.bbox_reg_weights\.[23]$": [5],
+    r"^model\.(proposal_generator\.)?box2box_transform\.weights\.\d$": [1],
 }
+_UNALIGNED = ("model_final_7ab50c.pkl", "model_final_62ca52.pkl")
+"""The zoo's comparisons with Detectron 1."""
 
 
 def from_detectron2(source: str, state: dict[str, Tensor], file: Path, style: Style | None) -> Weights:
-    """A `.pth` is read by the `config.yaml` beside it. A `.pkl` is taken to be from the zoo."""
+    """A `.pth` is read by the `config.yaml` beside it, unless a `style` is given. A `.pkl` is the zoo's."""
     zoo = file.suffix.lower() == ".pkl"
-    config = {} if zoo else _read_config(file.with_name("config.yaml"))
+    config = {} if zoo or style else _read_config(file.with_name("config.yaml"))
+    config |= {"pooler_type": "ROIAlign"} if file.name in _UNALIGNED and not style else {}
     for pattern, allowed in _FIXED.items():
         for key, value in config.items():
             if re.search(pattern, key) and value not in allowed:
-                raise UserError(
-                    f"{source} was trained with {key}={value}, but d2necks has only {allowed[0]}."
-                )
+                raise conventions.unsupported(source, f"{key}={value}")
     style = style or (_zoo_style(state) if zoo else _style(config))
     if style is None:
         raise conventions.unknown_style(source, "is from Detectron2, and has no config.yaml beside it")
 
     tensors = style.for_rgb(rename(state, [], drop=_NOT_WEIGHTS))
     adopted, one_stage = style.settings(), "head.cls_score.weight" in tensors
-    sizes, ratios = _values(config, "anchor_generator.sizes.0"), _values(config, "aspect_ratios(.0)?")
-    scale, ratios = (sizes or [32])[0] / (8 if one_stage else 4), ratios or [0.5, 1.0, 2.0]
+    octaves = 3 if one_stage else 1
+    shape = [2 ** (level + step / octaves) for level in range(5) for step in range(octaves)]
+    sizes = _values(config, r"anchor_generator.sizes.\d") or [32 * factor for factor in shape]
+    if len(sizes) != len(shape) or not np.allclose([sizes[0] * factor for factor in shape], sizes, rtol=1e-3):
+        raise conventions.unsupported(source, f"anchor sizes that do not double at each level, {sizes}")
+    scale, ratios = (
+        sizes[0] / (8 if one_stage else 4),
+        _values(config, "aspect_ratios(.0)?") or [0.5, 1.0, 2.0],
+    )
     owner = "model.head" if one_stage else "model.proposal_generator"
     required: dict[str, Any] = {f"{owner}.anchor_scale": scale, f"{owner}.aspect_ratios": ratios}
     if one_stage:
         adopted[conventions.EXTRA_LEVELS] = "input_conv_relu"
         required["model.head.box_stds"] = [1.0] * 4
         tensors |= _ratios_first(tensors, len(ratios))
+    if "roi_heads.box_head.fc1.weight" in tensors:
+        weights = _values(config, "(roi_box_head.bbox_reg_|box_predictor.box2box_transform.)weights")
+        adopted[conventions.ROI_STDS] = [1 / weight for weight in weights or _BOX_WEIGHTS[:4]]
     if "roi_heads.box_head.0.fc1.weight" in tensors:
-        adopted |= {conventions.AVERAGE_LOGITS: False, conventions.ROI_STDS: CASCADE_STDS}
+        weights = _values(
+            config, r"(roi_box_cascade_head.bbox_reg_weights.\d|predictors.\d.box2box_transform.weights)"
+        )
+        adopted[conventions.ROI_STDS] = (1 / np.reshape(weights or _BOX_WEIGHTS, (-1, 4))).tolist()
+        adopted[conventions.AVERAGE_LOGITS] = False
         # Its one mask head becomes each stage's, and so also their mean.
         for name in [name for name in tensors if name.startswith("roi_heads.mask_head.")]:
             tensor = tensors.pop(name)

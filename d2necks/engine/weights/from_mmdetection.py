@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor, stack
 
 from d2necks.engine.weights import mmdetection_config
-from d2necks.engine.weights.conventions import Style, Weights, unknown_style
+from d2necks.engine.weights.conventions import UNREAD, Style, Weights, unknown_style
 from d2necks.errors import UserError
 from d2necks.modeling.backbones.base import Rules, rename
 from d2necks.modeling.backbones.resnet import TORCHVISION_NAMES
@@ -133,21 +133,27 @@ def convert(state: State) -> State:
 
 
 def from_mmdetection(source: str, state: State, meta: Any, style: Style | None) -> Weights:
+    """With a `style`, the stored config is not read."""
     try:
         meta = meta or {}
-        config = mmdetection_config.parse(meta.get("cfg") or meta.get("config") or "")
-        mmdetection_config.refuse_other_models(source, config.get("model", {}))
-        adopted, required = mmdetection_config.settings_of(config.get("model", {}))
+        config = {} if style else mmdetection_config.parse(meta.get("cfg") or meta.get("config") or "")
+        model = mmdetection_config.model_of(config)
+        mmdetection_config.refuse_other_models(source, model)
+        adopted, required = mmdetection_config.settings_of(model)
         style = style or mmdetection_config.style_of(config)
         described = {key.lower(): value for key, value in (meta.get("dataset_meta") or meta).items()}
         classes = described.get("classes")
     except (SyntaxError, AttributeError, KeyError, TypeError, IndexError, RecursionError) as error:
         raise UserError(
-            f"cannot read MMDetection's config in {source}: {type(error).__name__}: {error}"
+            f"cannot read MMDetection's config in {source}: {type(error).__name__}: {error}. {UNREAD}"
         ) from error
     if style is None:
         raise unknown_style(source, "is from MMDetection, and holds no config")
     names = [classes] if isinstance(classes, str) else [str(name) for name in classes or ()]
+    if names and model.get("bbox_head", {}).get("num_classes") == len(names) + 1:
+        raise UserError(
+            f"{source} is from MMDetection 1, whose boxes are a pixel wider than version 2's and ours."
+        )
     return Weights(
         source, style.for_rgb(convert(state)), True, names or None, style.settings() | adopted, required
     )

@@ -7,7 +7,6 @@ from typing import Any
 from d2necks.engine.config import leaves
 from d2necks.engine.weights import conventions
 from d2necks.engine.weights.conventions import Style
-from d2necks.errors import UserError
 
 # Settings that change no shape, and the only values that we have.
 _FIXED: dict[str, list[Any]] = {
@@ -24,7 +23,6 @@ _FIXED: dict[str, list[Any]] = {
     r"^neck(\.0)?\.act_cfg\.type$": [None],
     r"add_extra_convs$": ["on_input", "on_output", True, False],
     r"^roi_head\.bbox_head.*\.use_sigmoid$": [False],
-    r"^bbox_head\.anchor_ratios\.\d$": [None],  # Version 1, whose boxes are a pixel wider.
 }
 
 
@@ -52,13 +50,19 @@ def _merged(base: Any, change: Any) -> Any:
     return base | {key: _merged(base.get(key), value) for key, value in change.items()}
 
 
+def model_of(config: dict[str, Any]) -> dict[str, Any]:
+    """The zoo's files of early 2020 have version 2's weights, with a config laid out as version 1's."""
+    model = dict(config.get("model") or {})
+    if "rpn_head" in model and "bbox_head" in model:
+        model["roi_head"] = {"bbox_head": model.pop("bbox_head")}
+    return model
+
+
 def refuse_other_models(source: str, model: dict[str, Any]) -> None:
     for key, value in leaves(model):
         for pattern, allowed in _FIXED.items():
             if re.search(pattern, key) and value not in allowed:
-                raise UserError(
-                    f"{source} was trained with model.{key}={value}, which d2necks does not have."
-                )
+                raise conventions.unsupported(source, f"model.{key}={value}")
 
 
 def style_of(config: dict[str, Any]) -> Style | None:
@@ -77,20 +81,23 @@ def settings_of(model: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Our keys: those to adopt, and those that are required. See `Weights`."""
     adopted: dict[str, Any] = {}
     required = {}
-    neck = model.get("neck") or {}
-    neck = neck[0] if isinstance(neck, list) else neck
+    neck, *later = model["neck"] if isinstance(model.get("neck"), list) else [model.get("neck") or {}]
+    if later and later[0].get("type") == "BFP":
+        adopted["model.backbone.necks.1.middle"] = later[0].get("refine_level", 2)
     if extra := neck.get("add_extra_convs"):
         on_input = extra == "on_input" or (extra is True and neck.get("extra_convs_on_inputs", True))
         relu = "_relu" if neck.get("relu_before_extra_convs") else ""
         adopted[conventions.EXTRA_LEVELS] = ("input_conv" if on_input else "conv") + relu
     for theirs, ours in (("bbox_head", "model.head"), ("rpn_head", "model.proposal_generator")):
-        if anchors := (model.get(theirs) or {}).get("anchor_generator"):
+        if head := model.get(theirs):
+            anchors = head.get("anchor_generator") or {
+                key.removeprefix("anchor_"): x for key, x in head.items()
+            }
             required[f"{ours}.anchor_scale"] = anchors.get("octave_base_scale") or anchors["scales"][0]
             required[f"{ours}.aspect_ratios"] = anchors["ratios"]
-            required[f"{ours}.box_stds"] = _stds(model[theirs])
+            required[f"{ours}.box_stds"] = _stds(head)
             required[f"{ours}.strides"] = anchors["strides"]
-            if theirs == "rpn_head":
-                required[f"{ours}.levels"] = [stride.bit_length() - 1 for stride in anchors["strides"]]
+            required[f"{ours}.levels"] = [stride.bit_length() - 1 for stride in anchors["strides"]]
     if heads := (model.get("roi_head") or {}).get("bbox_head"):
         adopted[conventions.ROI_STDS] = list(map(_stds, heads)) if isinstance(heads, list) else _stds(heads)
         adopted[conventions.AVERAGE_LOGITS] = True
@@ -98,4 +105,4 @@ def settings_of(model: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
 
 
 def _stds(head: dict[str, Any]) -> list[float]:
-    return head["bbox_coder"]["target_stds"]
+    return head.get("bbox_coder", head)["target_stds"]

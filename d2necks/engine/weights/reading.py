@@ -85,7 +85,7 @@ def _download(url: str) -> Path:
 
 def own_weights(checkpoint: Checkpoint, source: str) -> Weights:
     def trained_with(*keys: str) -> dict[str, object]:
-        return {key: found[1] for key in keys if (found := lookup(checkpoint.config, key))}
+        return {key: found[1] for key in keys if (found := lookup(checkpoint.config, key, trusted=False))}
 
     c = conventions
     adopted = trained_with(c.MEAN, c.STD, c.STRIDE, c.EXTRA_LEVELS, c.AVERAGE_LOGITS, c.ROI_STDS)

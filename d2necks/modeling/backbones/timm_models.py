@@ -1,5 +1,6 @@
 """Any timm model that has maps at strides up to 32. timm is slow to import, so that waits for its use."""
 
+import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any, Self
@@ -21,7 +22,10 @@ def _create(name: str, **options: Any) -> Any:
     try:
         return timm.create_model(name, **options)
     except (RuntimeError, TypeError, AssertionError) as error:
-        raise UserError(f"timm cannot make {name} a backbone: {str(error).splitlines()[0]}") from error
+        raise UserError(
+            f"timm cannot {'load these weights into' if 'pretrained' in options else 'make a backbone of'} "
+            f"{name}: {textwrap.shorten(str(error), 300)}"
+        ) from error
 
 
 @cache

@@ -1,0 +1,74 @@
+"""What each rank builds from the plan: the model with its weights, and the training batches."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from detectron2.data.transforms import Augmentation, Transform
+from detectron2.evaluation import inference_context
+from detectron2.utils import comm
+
+from d2necks.data.loader import Batch, train_batches
+from d2necks.data.mapper import TrainingMapper
+from d2necks.engine.checkpoint import Checkpoint
+from d2necks.engine.hardware import Hardware, keep_freed_memory
+from d2necks.engine.noise import silence_known_noise
+from d2necks.engine.plan import Plan
+from d2necks.engine.targets import build
+from d2necks.engine.weights import initialise, load_exactly, read_weights
+from d2necks.errors import UserError
+from d2necks.modeling import Detector
+
+
+@dataclass(frozen=True)
+class Rank:
+    plan: Plan
+    hardware: Hardware
+    model: Detector
+    weights: str
+    """A line that says where they came from."""
+
+    @property
+    def workers(self) -> int:
+        given = self.plan.data.workers
+        return self.hardware.loader_workers(self.plan.cluster.local_ranks) if given is None else given
+
+    def batches(self, steps: range) -> Iterator[Batch]:
+        plan = self.plan
+        augmentations = build(plan.data.augmentations, "data.augmentations")
+        if wrong := [item for item in augmentations if not isinstance(item, Augmentation | Transform)]:
+            raise UserError(f"data.augmentations holds {wrong[0]!r}, which is not a Detectron2 Augmentation.")
+        mapper = TrainingMapper(augmentations, plan.data.min_visible, plan.semantic_maps)
+        share = plan.train.batch_size // comm.get_world_size()
+        shard = slice(share * comm.get_rank(), share * (comm.get_rank() + 1))
+        return train_batches(
+            plan.dataset.train, mapper, plan.train.batch_size, steps, plan.train.seed, shard, self.workers
+        )
+
+
+def set_up(plan: Plan, training: bool) -> tuple[Rank, Checkpoint | None]:
+    silence_known_noise()
+    keep_freed_memory()
+    hardware = Hardware.choose(plan.train.precision)
+    torch.manual_seed(plan.train.seed)
+    model = build(plan.config["model"], "model")
+    checkpoint = Checkpoint.read(plan.checkpoint) if plan.checkpoint else None
+    if checkpoint:
+        load_exactly(model, checkpoint.model, plan.checkpoint)
+        weights = f"{plan.checkpoint}: the whole model, after step {checkpoint.steps_done}"
+    elif not plan.train.init_checkpoint:
+        weights = "none: training from scratch"
+    else:
+        start = read_weights(plan.train.init_checkpoint, plan.train.init_style)
+        weights = initialise(model, start, plan.dataset.classes, to_evaluate=not training)
+    _try_out(model)
+    return Rank(plan, hardware, hardware.place(model), weights), checkpoint
+
+
+def _try_out(model: Detector) -> None:
+    """Parts that were each built without complaint may still not fit together."""
+    try:
+        with inference_context(model), torch.no_grad():
+            model([{"image": torch.zeros(3, 64, 64)}])
+    except (RuntimeError, ValueError, KeyError, AssertionError, TypeError) as error:
+        raise UserError(f"the config's model cannot run: {type(error).__name__}: {error}") from error
