@@ -1,4 +1,4 @@
-"""Loading a made-up data set of COCO's size, beside Detectron2; how that scales; and what workers copy of it."""
+"""Loading a made-up data set of COCO's size, beside Detectron2, at two scales; and what workers copy."""
 
 import argparse
 import json
@@ -21,21 +21,27 @@ from runs import print_table
 from d2necks.data.layout import DataSource
 from d2necks.data.loader import train_batches
 from d2necks.data.mapper import TrainingMapper
+from d2necks.engine.noise import silence_known_noise
 
 IMAGES, OBJECTS, POINTS = 118_000, 860_000, 30
 """COCO's train split, whose file has 450 MB."""
-FILE = "annotations/instances_train2017.json"
+VAL_SHARE = 5_000 / IMAGES
 
 
 def write(root: Path, scale: float) -> None:
+    (root / "annotations").mkdir(parents=True)
+    _write_split(root, "train2017", scale, "black")
+    _write_split(root, "val2017", scale * VAL_SHARE, "white")
+
+
+def _write_split(root: Path, name: str, scale: float, colour: str) -> None:
     """The images are links to a few files, so their headers are read from memory, as on a warm disk."""
     random, images = np.random.default_rng(0), int(scale * IMAGES)
-    for folder in ("annotations", "train2017"):
-        (root / folder).mkdir(parents=True)
+    (root / name).mkdir()
     for index in range(images):
         if index % 50_000 == 0:
-            Image.new("RGB", (640, 480)).save(original := root / f"{index}.jpg")
-        os.link(original, root / f"train2017/{index:012d}.jpg")
+            Image.new("RGB", (640, 480), colour).save(original := root / f"{name}_{index}.jpg")
+        os.link(original, root / f"{name}/{index:012d}.jpg")
     polygons = [
         json.dumps(random.uniform(0, 480, (1, 2 * POINTS)).round(2).tolist(), separators=(",", ":"))
         for _ in range(999)
@@ -44,7 +50,7 @@ def write(root: Path, scale: float) -> None:
     categories = [{"id": i, "name": f"class {i}"} for i in range(1, 81)]
     count = int(scale * OBJECTS)
     boxes, owners = random.uniform(2, 240, (count, 4)).round(2), random.integers(images, size=count).tolist()
-    with (root / FILE).open("w") as stream:
+    with (root / f"annotations/instances_{name}.json").open("w") as stream:
         stream.write(
             f'{{"images":{json.dumps(entries)},"categories":{json.dumps(categories)},"annotations":['
         )
@@ -65,7 +71,9 @@ def ours_with_masks(root: Path) -> object:
 
 
 def stock(root: Path) -> object:
-    return load_coco_json(str(root / FILE), str(root / "train2017"))
+    silence_known_noise()
+    names = ("train2017", "val2017")
+    return [load_coco_json(f"{root}/annotations/instances_{name}.json", f"{root}/{name}") for name in names]
 
 
 def _measure(load: Callable[[Path], object], root: Path) -> tuple[float, float]:

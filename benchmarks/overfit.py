@@ -32,7 +32,7 @@ def small(config: str) -> list[str]:
         "model.backbone.necks.0.out_channels": 64,
         "train.init_checkpoint": "timm/resnet18.a1_in1k",
         "train.batch_size": 1,
-        "train.epochs": 80,
+        "train.epochs": 80 if "roi_heads" in model else 200,
         "train.eval_period": 0,
         "train.checkpoint_period": 0,
         "train.log_period": 150,

@@ -157,10 +157,10 @@ def _crowds(coco: CocoFile, reading: Reading) -> np.ndarray:
     return crowds & (reading.crowds != "objects")
 
 
-def _mask(coco: CocoFile, index: int, owner: int, draft: Draft) -> bytes | None:
+def _mask(coco: CocoFile, index: int, owner: int, size: list[int], draft: Draft) -> masks.Stored | None:
     """None if there is none. If it is wrong, the image is rejected."""
     try:
-        return masks.store(coco.annotations[index].segmentation, *draft.sizes[owner].tolist())
+        return masks.store(coco.annotations[index].segmentation, *size)
     except ValueError as error:
         draft.reject(owner, str(error), coco.annotation_place(index))
         return b"[]"
@@ -170,9 +170,11 @@ def _boxes(coco: CocoFile, owners: np.ndarray, draft: Draft) -> np.ndarray:
     """(G, 4). An annotation with only a mask gets the box round that."""
     rows = [a.bbox or () for a in coco.annotations]
     for index in [index for index, row in enumerate(rows) if len(row) != 4]:
-        owner = owners[index]
-        mask = None if rows[index] or owner < 0 or draft.bad[owner] else _mask(coco, index, owner, draft)
-        rows[index] = masks.box(mask, *draft.sizes[owner].tolist()) if mask else (None,) * 4
+        owner, size = owners[index], draft.sizes[owners[index]].tolist()
+        mask = (
+            None if rows[index] or owner < 0 or draft.bad[owner] else _mask(coco, index, owner, size, draft)
+        )
+        rows[index] = masks.box(mask, *size) if mask else (None,) * 4
     boxes = np.array(list(chain.from_iterable(rows)), np.float64).reshape(-1, 4)
     known = (owners >= 0) & ~draft.bad[owners] & np.isfinite(boxes).all(1)
     near, far, limits = boxes[known, :2], boxes[known, 2:], draft.sizes[owners[known], ::-1]
@@ -185,10 +187,11 @@ def _boxes(coco: CocoFile, owners: np.ndarray, draft: Draft) -> np.ndarray:
     return boxes
 
 
-def _masks(coco: CocoFile, owners: np.ndarray, objects: np.ndarray, draft: Draft) -> list[bytes]:
+def _masks(coco: CocoFile, owners: np.ndarray, objects: np.ndarray, draft: Draft) -> list[masks.Stored]:
     """An object whose area is not stated gets its mask's."""
     live = (owners >= 0) & ~draft.bad[owners]
-    stored = [_mask(coco, i, owner, draft) if live[i] else b"[]" for i, owner in enumerate(owners.tolist())]
+    sizes, images = draft.sizes.tolist(), np.where(live, owners, -1).tolist()
+    stored = [b"[]" if i < 0 else _mask(coco, index, i, sizes[i], draft) for index, i in enumerate(images)]
     bare = np.array([mask is None for mask in stored], bool)
     if bare.any() and bare[live].all():
         raise FileError(
@@ -198,5 +201,5 @@ def _masks(coco: CocoFile, owners: np.ndarray, objects: np.ndarray, draft: Draft
     draft.problems.each("error", kind, bare, coco.annotation_place)
     draft.bad[owners[bare]] = True
     for index in np.flatnonzero(~(objects["area"] > 0) & live & ~bare).tolist():
-        objects["area"][index] = masks.area(stored[index] or b"[]", *draft.sizes[owners[index]].tolist())
+        objects["area"][index] = masks.area(stored[index] or b"[]", *sizes[images[index]])
     return [mask or b"[]" for mask in stored]

@@ -9,7 +9,7 @@ import numpy as np
 from d2necks.data.dataset import OBJECT, Split
 from d2necks.data.headers import Header
 from d2necks.data.images import check_images
-from d2necks.data.masks import Masks
+from d2necks.data.masks import Masks, Stored
 from d2necks.data.problems import Place, Problems
 
 FOR_BOXES = "use a config for boxes, such as quick/msba_atss_R_18.py"
@@ -84,7 +84,7 @@ class Draft:
         ids: np.ndarray,
         owners: np.ndarray,
         objects: np.ndarray,
-        masks: Sequence[bytes] | None,
+        masks: Sequence[Stored] | None,
         place: Callable[[int], Place],
     ) -> Split:
         """The images that have no error. `owners` is each object's image, or -1 to leave the object out."""

@@ -54,13 +54,13 @@ def _check_chunk(files: Sequence[str]) -> list[Header | FileError]:
 
 
 def check_images(files: Sequence[str]) -> list[Header | FileError]:
-    """Threads hide a slow disk's latency, but on a fast one they only contend, so the first files decide."""
+    """Threads hide a disk's latency, but on a fast one they only contend, so they start if it is slow."""
     chunks = [files[start : start + _CHUNK] for start in range(0, len(files), _CHUNK)]
     results: list[Header | FileError] = []
+    start = time.monotonic()
     with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(16) as pool:
         for done, chunk in enumerate(chunks, 1):
-            start = time.monotonic()
             results += _check_chunk(chunk)
-            if time.monotonic() - start > 5e-4 * _CHUNK:
+            if time.monotonic() - start > 0.5 + 3e-4 * len(results):
                 return results + [result for part in pool.map(_check_chunk, chunks[done:]) for result in part]
     return results

@@ -1,15 +1,17 @@
 """Objects' masks. Each is kept as the JSON of a COCO `segmentation`: polygons, or a run-length encoding."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from itertools import pairwise
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import msgspec
 import numpy as np
 from hotcoco import mask as rle
 
+Stored = bytes | msgspec.Raw
 Encoded = dict[str, Any]
 """COCO's compressed run-length encoding: "size" and "counts"."""
 
@@ -22,7 +24,7 @@ class Masks:
     starts: np.ndarray
 
     @classmethod
-    def of(cls, masks: Sequence[bytes]) -> Self:
+    def of(cls, masks: Sequence[Stored]) -> Self:
         return cls(np.frombuffer(b"".join(masks), np.uint8), np.cumsum([0, *map(len, masks)]))
 
     def between(self, start: int, stop: int) -> list[bytes]:
@@ -45,16 +47,24 @@ class _Runs(msgspec.Struct):
     counts: str | list[int]
 
 
-_SEGMENTATION = msgspec.json.Decoder(_Runs | list[list[float] | float] | None, strict=False)
+_STORED = msgspec.json.Decoder(list[list[float]] | Encoded, strict=False)
+_NOT_POLYGONS = "the segmentation is neither polygons of x and y near its image, nor a run-length encoding"
 
 
-def store(written: bytes | msgspec.Raw, height: int, width: int) -> bytes | None:
+@cache
+def _decoder(reach: int) -> Callable[[Stored], Any]:
+    """The parser checks the coordinates' range, several times faster than Python would."""
+    coordinate: Any = Annotated[float, msgspec.Meta(ge=-reach, le=2 * reach)]
+    return msgspec.json.Decoder(_Runs | list[list[coordinate] | coordinate] | None, strict=False).decode
+
+
+def store(written: Stored, height: int, width: int) -> Stored | None:
     """Check the JSON of a `segmentation`. None if it is empty. Raises ValueError with the kind of problem."""
     try:
-        segmentation = _SEGMENTATION.decode(written)
+        segmentation = _decoder(1 << max(height, width).bit_length())(written)
     except msgspec.DecodeError as error:
-        raise ValueError("the segmentation is neither polygons nor a run-length encoding") from error
-    if isinstance(segmentation, _Runs):
+        raise ValueError(_NOT_POLYGONS) from error
+    if type(segmentation) is _Runs:
         if segmentation.size != (height, width):
             raise ValueError("the mask's size is not its image's [height, width]")
         if not _fills(segmentation.counts, height, width):
@@ -63,16 +73,19 @@ def store(written: bytes | msgspec.Raw, height: int, width: int) -> bytes | None
     if not segmentation or segmentation == [[]]:
         return None
     # One tool writes a single polygon with no list round it.
-    polygons = segmentation if isinstance(segmentation[0], list) else [segmentation]
-    reach = max(height, width)
-    try:
-        near = all(not p or (len(p) % 2 == 0 and -reach <= min(p) and max(p) <= 2 * reach) for p in polygons)
-    except TypeError:
-        near = False
-    if not near:
-        raise ValueError("the polygon is not pairs of x and y near its image")
-    # One of fewer than three points covers nothing.
-    return msgspec.json.encode([polygon for polygon in polygons if len(polygon) >= 6])
+    polygons = segmentation if type(segmentation[0]) is list else [segmentation]
+    if polygons is not segmentation and list in map(type, segmentation):
+        raise ValueError(_NOT_POLYGONS)
+    for polygon in polygons:
+        if type(polygon) is not list or len(polygon) % 2:
+            raise ValueError(_NOT_POLYGONS)
+    return written if polygons is segmentation else msgspec.json.encode(polygons)
+
+
+def _parse(stored: Stored) -> Any:
+    """A polygon of fewer than three points covers nothing, and is left out."""
+    segmentation = _STORED.decode(stored)
+    return [p for p in segmentation if len(p) >= 6] if isinstance(segmentation, list) else segmentation
 
 
 def _fills(counts: str | list[int], height: int, width: int) -> bool:
@@ -83,8 +96,8 @@ def _fills(counts: str | list[int], height: int, width: int) -> bool:
     return False
 
 
-def run_lengths(stored: bytes, height: int, width: int) -> Encoded:
-    segmentation = msgspec.json.decode(stored) or {"size": [height, width], "counts": [height * width]}
+def run_lengths(stored: Stored, height: int, width: int) -> Encoded:
+    segmentation = _parse(stored) or {"size": [height, width], "counts": [height * width]}
     if isinstance(segmentation, list):
         return rle.merge([rle.fr_poly(polygon, height, width) for polygon in segmentation])
     if isinstance(segmentation["counts"], list):
@@ -92,7 +105,7 @@ def run_lengths(stored: bytes, height: int, width: int) -> Encoded:
     return segmentation
 
 
-def decode(stored: bytes, height: int, width: int) -> np.ndarray:
+def decode(stored: Stored, height: int, width: int) -> np.ndarray:
     """(H, W) of 0 and 1, in uint8."""
     return rle.decode(run_lengths(stored, height, width))
 
@@ -103,13 +116,13 @@ def encode(mask: np.ndarray) -> Encoded:
     return {"size": list(encoded["size"]), "counts": encoded["counts"].decode()}
 
 
-def area(stored: bytes, height: int, width: int) -> int:
+def area(stored: Stored, height: int, width: int) -> int:
     return int(rle.area(run_lengths(stored, height, width)))
 
 
-def box(stored: bytes, height: int, width: int) -> tuple[float, float, float, float]:
+def box(stored: Stored, height: int, width: int) -> tuple[float, float, float, float]:
     """x, y, width and height: round the polygons' points, or else round the pixels."""
-    segmentation = msgspec.json.decode(stored)
+    segmentation = _parse(stored)
     if segmentation and isinstance(segmentation, list):
         points = np.concatenate(segmentation).reshape(-1, 2)
         x, y, w, h = *points.min(0), *np.ptp(points, axis=0)

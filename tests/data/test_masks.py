@@ -48,12 +48,12 @@ def test_a_flat_polygon_is_read_and_one_of_two_points_keeps_its_box(tmp_path):
     ("segmentation", "cause"),
     [
         ([], "annotation 1: it has no segmentation.* config for boxes"),
-        ([[*SQUARE, 3]], "annotation 1: the polygon is not pairs"),
+        ([[*SQUARE, 3]], "annotation 1: the segmentation is neither"),
         ([[*SQUARE, 3, 1e9]], "near its image"),
         ({"size": [100, 50], "counts": [5000]}, "size is not its image's"),
         ({"size": [50, 100], "counts": [4000, 2000]}, "do not add up"),
         ({"size": [50, 100], "counts": "me;4j7zzzz"}, "do not add up"),
-        ([["a"] * 6], "neither polygons nor"),
+        ([["a"] * 6], "neither polygons"),
     ],
 )
 def test_a_wrong_mask_is_named(tmp_path, segmentation, cause):

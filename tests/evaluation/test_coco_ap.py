@@ -27,7 +27,7 @@ def ours(truth, results, max_detections=100, task="bbox"):
             [(a["bbox"], labels[a["category_id"]], a["iscrowd"], a["area"]) for a in own], OBJECT
         )
         size, segm = (image["height"], image["width"]), task == "segm"
-        stored = [masks.store(json.dumps(a["segmentation"]), *size) for a in own] if segm else None
+        stored = [masks.store(json.dumps(a["segmentation"]).encode(), *size) for a in own] if segm else None
         images.append(LabelledImage("", image["id"], *size, objects, stored))
         rows = [[*r.get("bbox", [0] * 4), r["score"], labels[r["category_id"]]] for r in found]
         detections.append(

@@ -8,7 +8,7 @@ import torch
 from detectron2.layers import batched_nms
 from detectron2.structures import Boxes, Instances
 from torch import Tensor, nn
-from torchvision.ops import sigmoid_focal_loss
+from torch.nn import functional as F
 
 from d2necks.layers import at_least_float32, build_norm, full_precision
 from d2necks.modeling.heads.anchors import Anchors, box_coder
@@ -25,6 +25,11 @@ def _tower(channels: int, convs: int, group_norm: bool) -> nn.Sequential:
 def per_anchor(x: Tensor, values: int) -> Tensor:
     """(N, anchors x values, H, W) -> (N, H W anchors, values), in at least float32."""
     return at_least_float32(x.permute(0, 2, 3, 1).reshape(len(x), -1, values))
+
+
+def background_loss(logits: Tensor) -> Tensor:
+    """The focal loss of a score p that should be 0: -p^2 log(1 - p)."""
+    return logits.sigmoid().square() * F.softplus(logits)
 
 
 class Assignment(NamedTuple):
@@ -54,10 +59,13 @@ class Assignment(NamedTuple):
         )
 
     def focal_loss(self, logits: Tensor) -> Tensor:
-        """(N, A, K) -> the sum over the anchors that count."""
-        one_hot = torch.zeros_like(logits)
-        one_hot[*self.positive, self.classes] = 1
-        return sigmoid_focal_loss(logits, one_hot, alpha=0.25, gamma=2).sum(2)[self.counted].sum()
+        """(N, A, K) -> the sum over the anchors that count, with an alpha of 0.25 and a gamma of 2.
+
+        Every score is first taken as background, which needs no one-hot target, and the few others corrected.
+        """
+        positives = logits[*self.positive, self.classes]
+        correction = 0.25 * background_loss(-positives) - 0.75 * background_loss(positives)
+        return 0.75 * (background_loss(logits).sum(2) * self.counted).sum() + correction.sum()
 
 
 class DenseHead(nn.Module):

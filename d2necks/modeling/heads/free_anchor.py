@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 from torchvision.ops import box_iou
 
+from d2necks.modeling.heads.dense import background_loss
 from d2necks.modeling.heads.retinanet import RetinaNetHead
 
 TINY = 1e-12
@@ -66,7 +67,5 @@ class FreeAnchorHead(RetinaNetHead):
             classes = target.gt_classes.expand_as(ramps)
             excused = torch.zeros_like(logits).scatter_reduce_(1, classes, ramps, "amax")
             where = excused.nonzero(as_tuple=True)
-        scores = logits.sigmoid()
-        rest = (scores[where] * (1 - excused[where])).clamp(max=1 - 1e-7)
-        losses = scores.square() * F.softplus(logits)
-        return losses.index_put(where, -rest.square() * (-rest).log1p()).sum()
+        rest = (logits[where].sigmoid() * (1 - excused[where])).clamp(max=1 - 1e-7)
+        return background_loss(logits).index_put(where, -rest.square() * (-rest).log1p()).sum()
