@@ -12,7 +12,7 @@ demo: env
 	$(PYTHON) -m d2necks demo
 
 test: env
-	$(PYTHON) -m pytest
+	$(PYTHON) -m pytest --numprocesses=logical --maxprocesses=4 --dist=loadfile
 
 lint: env
 	$(PYTHON) -m ruff check .
@@ -29,5 +29,5 @@ lint: env
 	touch $@
 
 .conda/.installed: .conda/.created pyproject.toml setup.py
-	$(PYTHON) -m pip install --quiet --root-user-action=ignore --editable ".[dev]"
+	$(PYTHON) -m pip install --quiet --root-user-action=ignore --editable ".[dev,onnx]"
 	touch $@

@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -23,16 +24,18 @@ AUGMENTATIONS = [
 ]
 
 
-def _log_size(run: Path) -> int:
-    return (run / "log.txt").stat().st_size if (run / "log.txt").exists() else -1
+def _kill_once(command: list[str], run: Path, step: int, delay: float) -> None:
+    """`delay` seconds after this start of the run has logged that step, or a later one."""
+    log = run / "log.txt"
+    before = log.stat().st_size if log.exists() else 0
 
+    def reached() -> bool:
+        new = log.read_bytes()[before:] if log.exists() else b""
+        return any(int(done) >= step for done in re.findall(rb"step (\d+)/", new))
 
-def _kill_once(command: list[str], run: Path, delay: float) -> None:
-    """The delay runs from its first line in the log, as nothing is written before that."""
-    before = _log_size(run)
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, start_new_session=True) as process:
-        while _log_size(run) == before and process.poll() is None:
-            time.sleep(0.002)
+        while not reached() and process.poll() is None:
+            time.sleep(0.005)
         time.sleep(delay)
         if process.poll() is not None:
             raise RuntimeError(f"the run ended by itself, with status {process.returncode}")
@@ -60,9 +63,10 @@ def kill_and_resume(data: Path, folder: Path, kills: int, steps: int, more: Sequ
     whole, broken, moments = folder / "whole", folder / "broken", random.Random(0)
     subprocess.run([*command, f"train.output_dir={whole}"], check=True, stdout=subprocess.DEVNULL)
     seconds = (whole / "model_final.pth").stat().st_mtime - (whole / "config.yaml").stat().st_mtime
-    for _ in range(kills):
+    for step in sorted(moments.sample(range(1, steps * 3 // 4), kills)):
+        # Anywhere in the next two steps, which have a save, and at times an evaluation.
         _kill_once(
-            [*command, f"train.output_dir={broken}"], broken, moments.uniform(0, 0.8 * seconds / kills)
+            [*command, f"train.output_dir={broken}"], broken, step, moments.uniform(0, 2 * seconds / steps)
         )
     subprocess.run([*command, f"train.output_dir={broken}"], check=True, stdout=subprocess.DEVNULL)
     expected, found = _outcome(whole), _outcome(broken)
@@ -72,7 +76,7 @@ def kill_and_resume(data: Path, folder: Path, kills: int, steps: int, more: Sequ
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=20)
-    parser.add_argument("--steps", type=int, default=300)
+    parser.add_argument("--steps", type=int, default=120)
     args, failed = parser.parse_args(), False
     for more in (["data.workers=2"], ["--num-gpus=2", "data.workers=1"]):
         with tempfile.TemporaryDirectory() as name:

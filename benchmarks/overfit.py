@@ -32,7 +32,8 @@ def small(config: str) -> list[str]:
         "model.backbone.necks.0.out_channels": 64,
         "train.init_checkpoint": "timm/resnet18.a1_in1k",
         "train.batch_size": 1,
-        "train.epochs": 80 if "roi_heads" in model else 200,
+        # With no norms in its towers, RetinaNet's head learns its classes slowly.
+        "train.epochs": 200 if "retinanet" in config or "free_anchor" in config else 80,
         "train.eval_period": 0,
         "train.checkpoint_period": 0,
         "train.log_period": 150,

@@ -3,6 +3,14 @@
 import difflib
 from collections.abc import Iterable
 
+HOW_TO_GET = {
+    "detectron2": "Detectron2 is not installed, and PyPI does not have it. "
+    "Use `conda install -c conda-forge detectron2`, "
+    "or `pip install --no-build-isolation git+https://github.com/facebookresearch/detectron2.git`.",
+    **dict.fromkeys(("onnx", "onnxruntime"), "ONNX needs two more packages: `pip install onnx onnxruntime`."),
+}
+"""For each module that d2necks may be installed without."""
+
 
 class UserError(ValueError):
     """Names the thing, the cause and the way out. Commands print it as one line, with no traceback."""

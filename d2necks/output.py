@@ -2,9 +2,10 @@
 
 import os
 import re
+import shutil
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -26,7 +27,7 @@ def make_folder(folder: Path) -> None:
 
 
 @contextmanager
-def replacing(file: Path) -> Iterator[BinaryIO]:
+def replacing(file: Path, only_if: Callable[[], bool] = lambda: True) -> Iterator[BinaryIO]:
     """A stream that becomes `file` only once it is whole and on the disk."""
     partial = file.with_name(f".{file.name}.partial")
     try:
@@ -34,11 +35,31 @@ def replacing(file: Path) -> Iterator[BinaryIO]:
             yield stream
             stream.flush()
             os.fsync(stream.fileno())
-        partial.replace(file)
+        if only_if():
+            partial.replace(file)
     except (OSError, RuntimeError) as error:  # torch.save hides a full disk behind a RuntimeError.
         cause = error if isinstance(error, OSError) else error.__context__
         if not isinstance(cause, OSError):
             raise
         raise UserError(f"cannot write {file}: {cause.strerror}.") from error
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
+
+
+def replacing_folder(folder: Path, files: Mapping[str, bytes]) -> None:
+    """Make these the folder's files. They are all on the disk before any that was there is touched."""
+    make_folder(folder)
+    staged = folder / ".partial"
+    try:
+        make_folder(staged)
+        for name, content in files.items():
+            with replacing(staged / name) as stream:
+                stream.write(content)
+        for name in files:
+            (staged / name).replace(folder / name)
+        for old in folder.iterdir():
+            if old.name not in files and not old.name.startswith("."):
+                old.unlink()
+    finally:
+        shutil.rmtree(staged, ignore_errors=True)

@@ -4,11 +4,18 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from d2necks.cli import check_data, cost, demo, predict, train
-from d2necks.errors import Stopped, UserError
+from d2necks.cli import check_data, cost, demo, export, predict, train
+from d2necks.errors import HOW_TO_GET, Stopped, UserError
 from d2necks.output import printable
 
-COMMANDS = {"train": train, "check-data": check_data, "predict": predict, "cost": cost, "demo": demo}
+COMMANDS = {
+    "train": train,
+    "check-data": check_data,
+    "predict": predict,
+    "export": export,
+    "cost": cost,
+    "demo": demo,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -28,12 +35,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         )
         return 1
     except ModuleNotFoundError as error:
-        if error.name != "detectron2":
+        if (package := str(error.name).partition(".")[0]) not in HOW_TO_GET:
             raise
-        print(
-            "error: Detectron2 is not installed. Run `make env`, or build your own: see the README.",
-            file=sys.stderr,
-        )
+        print("error:", HOW_TO_GET[package], file=sys.stderr)
         return 1
     except (Stopped, KeyboardInterrupt) as stop:
         print(str(stop) or "Stopped.", file=sys.stderr)

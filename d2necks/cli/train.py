@@ -2,6 +2,8 @@
 
 import argparse
 
+from d2necks.cli.predict import add_trust_argument
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "example: --config-file quick/msba_atss_R_18.py data.root=my_folder train.epochs=10"
@@ -24,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--num-machines", type=int, default=1, metavar="M")
     parser.add_argument("--machine-rank", type=int, default=0, metavar="R", help="this machine's, from 0")
     parser.add_argument("--dist-url", default="auto", metavar="U", help="tcp://HOST:PORT on machine 0")
+    add_trust_argument(parser)
     parser.add_argument("overrides", nargs="*", metavar="key=value", help="changes to the config")
 
 
@@ -32,5 +35,5 @@ def run(args: argparse.Namespace) -> int:
     from d2necks.engine.launch import Cluster
 
     cluster = Cluster(args.num_gpus, args.num_machines, args.machine_rank, args.dist_url)
-    train.run(args.config_file, args.overrides, cluster, args.resume, args.eval_only)
+    train.run(args.config_file, args.overrides, cluster, args.resume, args.eval_only, args.trust)
     return 0

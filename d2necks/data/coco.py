@@ -180,7 +180,11 @@ def _boxes(coco: CocoFile, owners: np.ndarray, draft: Draft) -> np.ndarray:
     near, far, limits = boxes[known, :2], boxes[known, 2:], draft.sizes[owners[known], ::-1]
     if len(near) and 0 < boxes[known].max() <= 1:
         raise FileError(Place(coco.file), "every bbox is within 0 to 1, but COCO's boxes are in pixels")
-    if len(near) >= 5 and ((near <= far) & (far <= limits + 1)).all() and (near + far > 1.1 * limits).any():
+    if (
+        len(near) >= 5
+        and ((near <= far) & (far <= limits + 1)).all()
+        and (near + far > 1.1 * limits).any(1).mean() > 0.2
+    ):
         raise FileError(
             Place(coco.file), "every bbox looks like two corners, but COCO's is [x, y, width, height]"
         )

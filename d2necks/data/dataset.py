@@ -87,6 +87,15 @@ class Split:
         """The index of each object's image."""
         return np.repeat(np.arange(len(self)), self.counts)
 
+    def name_hashes(self) -> np.ndarray:
+        return np.array(
+            [zlib.crc32(os.fsencode(file.rpartition(os.sep)[2])) for file in self.files.tolist()], np.int64
+        )
+
+    def marks(self) -> list[int]:
+        """A number for each image, from its name and its content, that follows it to any folder."""
+        return (self.name_hashes() ^ (0 if self.fingerprints is None else self.fingerprints)).tolist()
+
     def subset(self, keep: np.ndarray) -> Self:
         """The images where `keep` (N,) is true."""
         starts = np.concatenate([[0], self.counts[keep].cumsum()])
@@ -130,23 +139,33 @@ class Dataset:
         counts = Counter(self.classes)
         return [name if counts[name] == 1 else f"{name} ({index})" for index, name in enumerate(self.classes)]
 
-    def hold_out(self) -> Self:
-        """Make `val` of some of `train`, chosen by file name so that it is the same each time."""
+    def hold_out(self, marks: Sequence[int] = ()) -> Self:
+        """Make `val` of some of `train`, chosen by file name so that it is the same each time.
+
+        `marks` are those of the images that a run held out. They stay the ones, whatever others come or go.
+        """
         train = self.train
         if len(train) < 2:
             raise UserError(f"the data has no val split, and too few images ({len(train)}) to hold one out.")
-        hashes = [zlib.crc32(os.fsencode(PurePath(file).name)) for file in train.files]
-        chosen = np.argsort(hashes, kind="stable")[: max(1, round(HELD_OUT_SHARE * len(train)))]
-        held = np.isin(np.arange(len(train)), chosen)
+        held = np.isin(train.marks(), marks) if marks else np.zeros(len(train), bool)
+        if not held.any():
+            held[
+                np.argsort(train.name_hashes(), kind="stable")[: max(1, round(HELD_OUT_SHARE * len(train)))]
+            ] = True
         return replace(self, train=train.subset(~held), val=train.subset(held), held_out=True)
 
     def in_both(self) -> np.ndarray:
         """(N, 2): the indices in `train` and in `val` of the files that are in both."""
         return np.stack(np.intersect1d(self.train.files, self.val.files, return_indices=True)[1:], 1)
 
-    def digest(self) -> str:
-        """Of the classes and the train split's file names, sizes and labels, but not of its place."""
-        names = [self.classes, [PurePath(file).name for file in self.train.files.tolist()]]
-        arrays = [self.train.sizes, self.train.starts, self.train.objects]
-        arrays += [] if self.train.masks is None else [self.train.masks.text]
+    def digest(self, of_val: bool = False) -> str:
+        """Of the classes and a split's file names, sizes and labels, but not of its place."""
+        split = self.val if of_val else self.train
+        names = [self.classes, [PurePath(file).name for file in split.files.tolist()]]
+        arrays = [
+            split.sizes,
+            split.starts,
+            split.objects,
+            *([] if split.masks is None else [split.masks.text]),
+        ]
         return hashlib.sha256(ascii(names).encode() + b"".join(a.tobytes() for a in arrays)).hexdigest()

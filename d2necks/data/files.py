@@ -1,7 +1,6 @@
 """Reading label files, and following the paths that they hold."""
 
 import os
-import re
 import unicodedata
 from collections.abc import Collection, Iterator
 from pathlib import Path, PurePosixPath
@@ -13,11 +12,6 @@ from d2necks.errors import UserError
 MIB = 2**20
 MAX_TEXT_BYTES = 32 * MIB
 MAX_FOLDER_DEPTH = 32
-_SPLIT_WORDS = {
-    **dict.fromkeys(("train", "training", "trainval"), "train"),
-    **dict.fromkeys(("val", "valid", "validation"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
 
 
 def read_bytes(file: str | Path, limit: int) -> bytes:
@@ -66,11 +60,6 @@ def tails(written: str) -> Iterator[str]:
         parts = PurePosixPath(form.replace("\\", "/")).parts
         starts = range(max(0, len(parts) - MAX_FOLDER_DEPTH), len(parts) or 1)
         yield from (str(PurePosixPath(*parts[start:])) for start in starts)
-
-
-def splits_named(path: Path) -> set[str]:
-    """Which of 'train', 'val' and 'test' are words of a path."""
-    return {_SPLIT_WORDS[word] for word in re.findall("[a-z]+", str(path).lower()) if word in _SPLIT_WORDS}
 
 
 def list_files(folder: Path, suffixes: Collection[str], above: tuple[str, ...] = ()) -> list[Path]:

@@ -8,17 +8,29 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+from PIL import ExifTags, Image
 
 from d2necks.data.files import list_files, read_bytes
 from d2necks.data.headers import DAMAGED, MAX_BYTES, Header, read_header
 from d2necks.data.problems import FileError, Place
 
 SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff"}
+SOFTWARE = "d2necks predict"
+"""In the EXIF of each picture that d2necks draws."""
 _CHUNK = 200
 
 
 def list_images(folder: Path) -> list[Path]:
     return list_files(folder, SUFFIXES)
+
+
+def was_drawn(file: Path) -> bool:
+    """By d2necks, which may have been asked to put its pictures in a data set's folder."""
+    try:
+        with Image.open(file) as image:
+            return Image.Image.getexif(image).get(ExifTags.Base.Software) == SOFTWARE
+    except (OSError, Image.DecompressionBombError):
+        return False
 
 
 def to_8_bits(values: np.ndarray) -> np.ndarray:

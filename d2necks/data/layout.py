@@ -1,6 +1,6 @@
 """Working out what a data set's folder holds, and reading it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from d2necks.data.draft import Reading
 from d2necks.data.files import Disk, class_name, list_files
 from d2necks.data.images import list_images
 from d2necks.data.split_checks import check_splits
+from d2necks.data.splitting import choose
 from d2necks.data.yolo import CLASS_FILES, YoloSource, read_yolo
 from d2necks.errors import UserError
 
@@ -40,13 +41,17 @@ class DataSource:
             raise UserError(f"data.crowds must be 'ignore' or 'objects', but is {self.crowds!r}.")
 
     def load(
-        self, known: Mapping[str, int] | None = None, val_only: bool = False, masks: bool = False
+        self,
+        known: Mapping[str, int] | None = None,
+        val_only: bool = False,
+        masks: bool = False,
+        held_out: Sequence[int] = (),
     ) -> Dataset:
         """As `read`, but an error in an image or its labels is refused, unless `skip_bad` is set."""
         reading = Reading(masks, self.ignore_exif, self.crowds)
         refuse = (lambda: None) if self.skip_bad else reading.problems.refuse_errors
         try:
-            dataset = self.read(reading, known, val_only)
+            dataset = self.read(reading, known, val_only, held_out)
         except UserError:
             refuse()  # They may be why too little was left to go on with.
             raise
@@ -54,7 +59,11 @@ class DataSource:
         return dataset
 
     def read(
-        self, reading: Reading, known: Mapping[str, int] | None = None, val_only: bool = False
+        self,
+        reading: Reading,
+        known: Mapping[str, int] | None = None,
+        val_only: bool = False,
+        held_out: Sequence[int] = (),
     ) -> Dataset:
         """`known` is a trained model's classes and their ids, which COCO's and VOC's are matched to by name.
 
@@ -65,7 +74,7 @@ class DataSource:
             cause = f"{root} is a file" if root.exists() else f"there is no folder {root}"
             raise UserError(f"data.root: {cause}. Set data.root to your data set's folder.")
         dataset = replace(self._read_format(root, reading, known or {}, val_only), problems=reading.problems)
-        dataset = dataset if len(dataset.val) or val_only else dataset.hold_out()
+        dataset = dataset if len(dataset.val) or val_only else dataset.hold_out(held_out)
         check_splits(dataset, root)
         return dataset
 
@@ -83,23 +92,34 @@ class DataSource:
         if description and not any(jsons + images):
             return yolo_layout.read_described(description, given, val_only, reading)
         found = coco_layout.json_files(root)
-        if (likely := list(filter(coco_layout.may_be_coco, found))) or any(jsons):
-            return read_coco(
-                *coco_layout.coco_sources(root, likely, jsons, images, val_only), by_name, reading
-            )
+        likely = list(filter(coco_layout.may_be_coco, found))
+
+        def as_coco(files: list[Path]) -> Dataset:
+            sources = coco_layout.coco_sources(root, files, jsons, images, val_only, reading.problems)
+            return read_coco(*sources, by_name, reading)
+
+        if likely or any(jsons):
+            return as_coco(likely)
         if any(images):
             raise UserError("with no COCO JSON, data.train_images and val_images need data.train_labels too.")
-        others = [file for file in root.glob("[!.]*.y*ml") if "names" in yolo_layout.read_description(file)]
-        if len(others) == 1:
+        if len(others := list(filter(yolo_layout.describes_classes, root.glob("[!.]*.y*ml")))) == 1:
             return yolo_layout.read_described(others[0], given, val_only, reading)
-        if files := list_files(root, {".xml"}):
-            return _read_voc_folder(root, files, reading, by_name, val_only)
-        if classes := given or _yolo_classes(root):
+        inside = [path for path in root.glob("[!.]*") if path.is_dir()]
+        if len(inside) == 1 and (
+            Disk().find(inside[0], "data.yaml")
+            or any(map(coco_layout.may_be_coco, coco_layout.json_files(inside[0])))
+        ):
+            return self._read_format(inside[0], reading, known, val_only)  # As an archive unpacks.
+        files = list_files(root, {".xml", ".txt"})
+        xml = [file for file in files if file.suffix.lower() == ".xml" and voc.is_voc(file)]
+        text = sum(file.suffix.lower() == ".txt" for file in files)
+        classes = (given or _yolo_classes(root)) if text > len(xml) + 1 or not xml else []
+        if classes and not (given and xml):
             return yolo_layout.read_by_folders(root, classes, val_only, reading)
+        if xml:
+            return _read_voc_folder(root, xml, reading, by_name, val_only)
         if len(found) == 1:  # Reading it says what is wrong with it.
-            return read_coco(
-                *coco_layout.coco_sources(root, found, jsons, images, val_only), by_name, reading
-            )
+            return as_coco(found)
         raise UserError(
             f"{root} has no labels that can be read: a COCO JSON file, Pascal VOC's XML files, or "
             "YOLO's text files with a data.yaml, a classes.txt or data.class_names."
@@ -134,8 +154,10 @@ class DataSource:
             raise UserError(
                 f"{root} has no data.yaml or classes.txt. Name the classes with data.class_names."
             )
+        descriptions = [yolo_layout.read_description(root / n) for n in _DESCRIPTIONS if (root / n).is_file()]
+        keypoints = any("kpt_shape" in description for description in descriptions)
         return read_yolo(
-            YoloSource(images[0], folders[0]), YoloSource(images[1], folders[1]), classes, reading
+            YoloSource(images[0], folders[0]), YoloSource(images[1], folders[1]), classes, reading, keypoints
         )
 
 
@@ -153,9 +175,10 @@ def _yolo_classes(root: Path) -> list[str]:
 def _read_voc_folder(
     root: Path, files: list[Path], reading: Reading, known: Mapping[str, int], val_only: bool
 ) -> Dataset:
-    splits, images = voc.by_split(root, files, reading), list_images(root)
-    val = splits["val"] or (splits["test"] if val_only else [])
-    train = [] if val_only and val else splits["train"]
+    (train, val), images = (
+        choose(root, voc.lists_of(root, files), val_only, reading.problems),
+        list_images(root),
+    )
     voc.warn_of_unlabelled(files, images, reading)
     return voc.read_voc(voc.VocSource(train, images), voc.VocSource(val, images), known, reading)
 

@@ -1,8 +1,11 @@
 """The Pascal VOC format: for each image, an XML file of boxes."""
 
+import os
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path, PureWindowsPath
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
@@ -11,9 +14,10 @@ import numpy as np
 
 from d2necks.data.dataset import Dataset, Split
 from d2necks.data.draft import FOR_BOXES, Draft, Labelled, Reading
-from d2necks.data.files import MAX_TEXT_BYTES, Disk, class_name, fold, read_bytes, read_lines, splits_named
-from d2necks.data.images import SUFFIXES
+from d2necks.data.files import MAX_TEXT_BYTES, Disk, class_name, fold, read_bytes
+from d2necks.data.images import was_drawn
 from d2necks.data.problems import FileError, Place
+from d2necks.data.splitting import read_lists, split_of
 from d2necks.errors import UserError
 
 MAX_DEPTH = 100
@@ -65,42 +69,31 @@ def parse(file: Path) -> Element:
     return root
 
 
-def by_split(root: Path, files: Sequence[Path], reading: Reading) -> dict[str, list[Path]]:
-    """By the lists in `ImageSets/Main`, or else by the folders' names. With neither, all are in train."""
-    splits: dict[str, list[Path]] = {"train": [], "val": [], "test": []}
-    lists = {folder: _lists(folder) for folder in {file.parent for file in files}}
-    for file in files:
-        listed = lists[file.parent]
-        named = max(splits_named(file.parent.relative_to(root)), default="train")
-        if split := listed.get(fold(file.stem)) if listed else named:
-            splits[split].append(file)
-        else:
-            reading.problems.warning(
-                "no list in ImageSets/Main has this file, so it is left out", Place(file)
-            )
-    return splits
+def is_voc(file: Path) -> bool:
+    """Other programs leave XML files beside images too. One with no tag may be a damaged label file."""
+    if not file.is_file():
+        return False
+    with file.open("rb") as stream:
+        tag = re.search(rb"<(\w+)", stream.read(4096))
+    return tag is None or tag[1].lower() == b"annotation"
 
 
-def _lists(annotations: Path) -> dict[str, str]:
-    """Each listed name's split. `trainval` and CVAT's `default` count where there is no `train`."""
-    disk, listed = Disk(), {}
-    kinds = {
-        "test": ["test"],
-        "train": ["train", "trainval", "default"],
-        "val": ["val", "valid", "validation"],
-    }
-    for split, names in kinds.items():
-        files = (disk.find(annotations.parent, f"ImageSets/Main/{name}.txt") for name in names)
-        for _, line in read_lines(Path(file)) if (file := next(filter(None, files), None)) else ():
-            name = PureWindowsPath(line)
-            listed[fold(name.stem if name.suffix.lower() in SUFFIXES else name.name)] = split
-    return listed
+def lists_of(root: Path, files: Sequence[Path]) -> dict[Path, dict[str, set[str]]]:
+    """For each file, the lists in the nearest `ImageSets/Main` above it."""
+    disk = Disk()
+
+    @cache
+    def nearest(folder: Path) -> dict[str, set[str]]:
+        found = disk.find(folder, "ImageSets/Main")
+        return read_lists(Path(found)) if found else {} if folder == root else nearest(folder.parent)
+
+    return {file: nearest(file.parent) for file in files}
 
 
 def warn_of_unlabelled(files: Sequence[Path], images: Sequence[Path], reading: Reading) -> None:
     stems = {fold(file.stem) for file in files}
     for image in images:
-        if fold(image.stem) not in stems:
+        if fold(image.stem) not in stems and not was_drawn(image):
             reading.problems.warning("no XML file has this image's name, so it may be left out", Place(image))
 
 
@@ -138,14 +131,28 @@ def _find_image(file: Path, root: Element, by_stem: dict[str, list[Path]], readi
     written = PureWindowsPath(root.findtext("filename", "").strip())
     found = by_stem.get(fold(file.stem)) or by_stem.get(fold(written.stem), [])
 
-    def nearness(image: Path) -> tuple[int, bool, bool]:
+    def apart(image: Path) -> tuple[Path, Path]:
+        """The two folders, from where they part."""
+        shared = os.path.commonpath([image.parent, file.parent])
+        return image.parent.relative_to(shared), file.parent.relative_to(shared)
+
+    def nearness(image: Path) -> tuple[bool, int, bool, bool]:
         usual = image.parent == file.parent or "images" in fold(image.parent.name)
+        shared = len(set(image.parent.parts) & set(file.parent.parts))
         return (
-            len(set(image.parent.parts) & set(file.parent.parts)),
+            len(set(map(split_of, apart(image)))) == 1,
+            shared,
             usual,
             fold(image.name) == fold(written.name),
         )
 
+    # Neither another split's image of that name, nor the challenge's picture of its masks.
+    found = [
+        image
+        for image in found
+        if len(set(map(split_of, apart(image))) - {None}) < 2
+        and not image.parent.name.startswith("Segmentation")
+    ]
     best = [image for image in found if nearness(image) == max(map(nearness, found))]
     if len(best) == 1:
         return str(best[0])

@@ -12,7 +12,7 @@ from d2necks.data import masks
 from d2necks.data.dataset import Dataset, Split
 from d2necks.data.draft import FOR_BOXES, Draft, Labelled, Reading
 from d2necks.data.files import Disk, fold, list_files, read_lines
-from d2necks.data.images import list_images
+from d2necks.data.images import list_images, was_drawn
 from d2necks.data.problems import FileError, Place
 from d2necks.errors import UserError
 
@@ -54,6 +54,10 @@ def _label_file(image: Path, source: YoloSource, disk: Disk) -> Path | None:
 def _read_split(source: YoloSource, num_classes: int, reading: Reading, keypoints: bool) -> Split:
     disk, images = Disk(), list(dict.fromkeys(source.images))
     labels = [_label_file(image, source, disk) for image in images]
+    pairs = [
+        (image, label) for image, label in zip(images, labels, strict=True) if label or not was_drawn(image)
+    ]
+    images, labels = [image for image, _ in pairs], [label for _, label in pairs]
     if images and not any(labels):
         raise UserError(
             f"no image in {images[0].parent} has a label file. For images/x.jpg it is labels/x.txt, or x.txt "

@@ -7,12 +7,14 @@ import yaml
 
 from d2necks.data.dataset import Dataset
 from d2necks.data.draft import Reading
-from d2necks.data.files import MIB, Disk, class_name, read_lines, read_text, splits_named, tails
+from d2necks.data.files import MIB, Disk, class_name, read_lines, read_text, tails
 from d2necks.data.images import SUFFIXES, list_images
 from d2necks.data.problems import FileError, Place
+from d2necks.data.splitting import choose, read_lists, scoring_test
 from d2necks.data.yolo import YoloSource, read_yolo
 from d2necks.errors import UserError
 
+_KEYS = (("train", "training", "default"), ("val", "valid", "validation"))
 _NOTHING = (None, "", "null", "~")
 
 
@@ -27,6 +29,13 @@ def read_description(file: Path) -> dict[str, Any]:
     except RecursionError as error:
         raise FileError(Place(file), "its lists are nested too deeply") from error
     return description if isinstance(description, dict) else {}
+
+
+def describes_classes(file: Path) -> bool:
+    try:
+        return "names" in read_description(file)
+    except FileError:
+        return False
 
 
 def classes_in(file: Path) -> list[str]:
@@ -49,32 +58,32 @@ def classes_in(file: Path) -> list[str]:
 
 def read_described(file: Path, classes: list[str], val_only: bool, reading: Reading) -> Dataset:
     """With `val_only`, the train split is read only if there is no other."""
-    entries = read_description(file)
-    val_keys = ("val", "valid", "validation", *(["test"] if val_only else []))
-    val_key = next((key for key in val_keys if entries.get(key) not in _NOTHING), None)
-    needs_train = not (val_only and val_key)
-    if needs_train and not entries.get("train"):
+    entries = {key.lower(): x for key, x in read_description(file).items() if x not in _NOTHING}
+    train_key, val_key = (next((key for key in keys if key in entries), "") for keys in _KEYS)
+    if val_only and not val_key and "test" in entries:
+        val_key = "test"
+        scoring_test([file], file.parent, reading.problems)
+    elif not train_key and not val_only:
+        train_key, val_key = val_key, ""  # FiftyOne calls its one split "val".
+    if not (train_key or val_key):
         raise FileError(Place(file), "it has no 'train' entry, which names the folder of training images")
     classes = classes or classes_in(file)
-    train = _images(file, entries, "train", reading) if needs_train else []
+    train = [] if val_only and val_key else _images(file, entries, train_key, reading)
     val = _images(file, entries, val_key, reading) if val_key else []
     # A missing "valid/images" can be followed to "images". Writing one entry twice is a choice.
-    if val and set(val) <= set(train) and entries.get(str(val_key)) != entries["train"]:
+    if val and set(val) <= set(train) and entries[val_key] != entries[train_key]:
         raise FileError(
             Place(file),
-            f"'{val_key}' ({entries[str(val_key)]}) leads only to training images, in {val[0].parent}. "
+            f"'{val_key}' ({entries[val_key]}) leads only to training images, in {val[0].parent}. "
             "Correct it, or remove it to have images held out",
         )
     return read_yolo(YoloSource(train), YoloSource(val), classes, reading, keypoints="kpt_shape" in entries)
 
 
 def read_by_folders(root: Path, classes: list[str], val_only: bool, reading: Reading) -> Dataset:
-    """An image is in the split that its folders name, and in train if they name none."""
-    splits: dict[str, list[Path]] = {"train": [], "val": [], "test": []}
-    for image in list_images(root):
-        splits[max(splits_named(image.parent.relative_to(root)), default="train")].append(image)
-    val = splits["val"] or (splits["test"] if val_only else [])
-    train = [] if val_only and val else splits["train"]
+    """The splits are Darknet's lists, if the folder has any, or else the names of the images' folders."""
+    lists = dict.fromkeys(list_images(root), read_lists(root))
+    train, val = choose(root, lists, val_only, reading.problems)
     if not train and not (val_only and val):
         raise UserError(f"there are no training images in {root}.")
     return read_yolo(YoloSource(train), YoloSource(val), classes, reading)
@@ -97,7 +106,11 @@ def _images(file: Path, description: dict[str, Any], key: str, reading: Reading)
     for entry in entries:
         path = _locate(entry, bases, disk)
         if path is None:
-            raise FileError(Place(file), f"it names {entry}, which is neither there nor under {file.parent}")
+            raise FileError(
+                Place(file),
+                f"it names {entry}, which is neither there nor under {file.parent}. "
+                f"Correct '{key}', or remove it",
+            )
         if path.is_dir():
             images += list_images(path)
         elif path.suffix.lower() in SUFFIXES:

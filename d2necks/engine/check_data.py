@@ -1,18 +1,18 @@
 """The report of `d2necks check-data`. It reads the data exactly as training does."""
 
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from d2necks.data.dataset import trainable
 from d2necks.data.draft import Reading
 from d2necks.data.layout import DataSource
 from d2necks.data.problems import FileError, Place
 from d2necks.data.summary import summarise
 from d2necks.engine.config import resolve
 from d2necks.engine.noise import silence_known_noise
-from d2necks.engine.overrides import apply_overrides, split_overrides
+from d2necks.engine.overrides import apply_overrides, data_overrides
 from d2necks.engine.settings import SECTIONS, DataSettings
-from d2necks.errors import UserError, nearest
+from d2necks.errors import UserError
 from d2necks.evaluation import pictures
 from d2necks.evaluation.contact_sheet import contact_sheet
 
@@ -20,11 +20,8 @@ SHEETS = Path("output/check-data")
 
 
 def _source(root: str, overrides: list[str]) -> DataSource:
-    pairs, known = split_overrides(overrides), [f"data.{field.name}" for field in fields(DataSource)]
-    for key in pairs.keys() - set(known):
-        raise UserError(f"check-data does not read the key {key!r}.{nearest(key, known)}")
     config: dict[str, Any] = {section: {} for section in SECTIONS}
-    apply_overrides(config, pairs)
+    apply_overrides(config, data_overrides(overrides, DataSource))
     return DataSettings(**resolve(config)["data"] | {"root": root})
 
 
@@ -44,6 +41,8 @@ def check_data(root: str, overrides: list[str], masks: bool, sheet: Path | None)
     except UserError as error:
         problems.error(str(error).rstrip("."), Place(root))
     else:
+        if not trainable(dataset.train.objects).any():
+            problems.error("the train split has no boxes to train on", Place(root))
         names = dataset.distinct_names
         splits = {"train": summarise(dataset.train, names), "val": summarise(dataset.val, names)}
         pictures.save(contact_sheet(dataset), sheet)

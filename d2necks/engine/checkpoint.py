@@ -1,13 +1,15 @@
 """The checkpoint file: tensors and plain values only, so that it loads with `weights_only=True`."""
 
-from dataclasses import MISSING, dataclass, fields
+from dataclasses import MISSING, dataclass, field, fields
+from os.path import getmtime
 from pathlib import Path
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 
-from d2necks.engine.config import Config
+from d2necks.engine.config import Config, refuse_interpolations
+from d2necks.engine.settings import SECTIONS
 from d2necks.engine.tensor_files import read_tensors
 from d2necks.errors import UserError
 from d2necks.output import replacing
@@ -15,6 +17,7 @@ from d2necks.output import replacing
 FORMAT_VERSION = 1
 POINTER = "last_checkpoint"
 FINAL, BEST = "model_final.pth", "model_best.pth"
+ZOO_FILES = "model_final_*.pkl"
 
 
 def checkpoints(folder: Path) -> list[Path]:
@@ -31,11 +34,15 @@ def periodic_checkpoints(folder: Path) -> list[Path]:
 
 
 def find_checkpoint(model: str | Path) -> Path:
-    """A file, or a run folder's latest checkpoint."""
+    """A file, a run folder's latest checkpoint, or a zoo folder's weights."""
     path = Path(model).expanduser()
     if not path.exists():
         raise UserError(f"there is no checkpoint or run folder {path}.")
-    file = latest_checkpoint(path) if path.is_dir() else path
+    file = (
+        (latest_checkpoint(path) or max(path.glob(ZOO_FILES), key=getmtime, default=None))
+        if path.is_dir()
+        else path
+    )
     if file is None:
         raise UserError(f"the folder {path} holds no checkpoint.")
     return file
@@ -56,19 +63,40 @@ class Checkpoint:
     """What resuming needs. It is empty once the run has finished."""
     score: float | None = None
     """In the best checkpoint: its AP on the val split."""
+    val_digest: str = ""
+    held_out: list[int] = field(default_factory=list)
+    """If the val split was held out from the data: its images' marks."""
+    command: list[str] = field(default_factory=list)
+    """The arguments that the run was started with."""
+    scores: dict[str, float] = field(default_factory=dict)
+    """In an export: the APs that the run measured, under their names in `metrics.json`."""
+
+    @property
+    def class_ids(self) -> dict[str, int]:
+        return dict(zip(self.class_names, self.category_ids, strict=True))
 
     @classmethod
     def of(cls, content: dict[str, Any], file: Path) -> Self:
         version = content.get("format_version")
         if isinstance(version, int) and version > FORMAT_VERSION:
             raise UserError(f"{file} has format version {version}, from a later d2necks. Upgrade to read it.")
-        needed = {field.name for field in fields(cls) if field.default is MISSING}
+        needed = {f.name for f in fields(cls) if f.default is MISSING and f.default_factory is MISSING}
         if version != FORMAT_VERSION or not needed <= content.keys():
             raise UserError(f"{file} is not a d2necks checkpoint: it lacks the config and the class names.")
-        return cls(**{field.name: content[field.name] for field in fields(cls) if field.name in content})
+        kinds = {"model": dict, "config": dict, "class_names": list, "category_ids": list}
+        if not all(isinstance(content[key], kind) for key, kind in kinds.items()) or not all(
+            isinstance(content["config"].get(section), dict) for section in ("model", *SECTIONS)
+        ):
+            raise UserError(f"{file} is not a d2necks checkpoint: its config or its class names are damaged.")
+        refuse_interpolations(content["config"], file)
+        return cls(**{f.name: content[f.name] for f in fields(cls) if f.name in content})
 
     @classmethod
     def read(cls, file: Path) -> Self:
+        if file.suffix.lower() == ".onnx":
+            raise UserError(
+                f"{file} is an ONNX graph, which can only predict. Use the run that it came from."
+            )
         return cls.of(read_tensors(file), file)
 
     def write(self, file: Path) -> None:

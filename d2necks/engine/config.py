@@ -123,6 +123,13 @@ def leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
         yield key, value
 
 
+def refuse_interpolations(stored: Any, source: object) -> None:
+    """A config is stored resolved. One that is not could make new targets after it has been vetted."""
+    for key, value in leaves(stored):
+        if isinstance(value, str) and "${" in value:
+            raise UserError(f"{source} has an interpolation in {key}, which a stored config never has.")
+
+
 def differences(old: Config, new: Config) -> dict[str, str]:
     """For each key that differs, a phrase that says how."""
     before, after = dict(leaves(old)), dict(leaves(new))

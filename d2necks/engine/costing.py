@@ -20,7 +20,8 @@ def config_cost(name: str, overrides: list[str]) -> tuple[Cost, int]:
     """With the number of classes: the config's, or its data's, or else COCO's."""
     path, pairs = Path(name).expanduser(), split_overrides(overrides)
     file = find_config(RunFolder(path).config if path.is_dir() else name)
-    config = Checkpoint.read(file).config if file.suffix == ".pth" else load_config(file)
+    weights = file.suffix in (".pth", ".pkl", ".safetensors", ".onnx")
+    config = Checkpoint.read(file).config if weights else load_config(file)
     if file.suffix != ".py":
         vet_targets(resolve(config)["model"], file)
     apply_overrides(config, pairs)

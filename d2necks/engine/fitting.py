@@ -1,11 +1,11 @@
 """Reading a config's data, and filling in the parts of the config that come from it."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import replace
 
 from d2necks.data.dataset import Dataset
 from d2necks.data.loader import without_backgrounds
+from d2necks.engine.checkpoint import Checkpoint
 from d2necks.engine.config import Config, leaves, resolve
 from d2necks.engine.overrides import lookup
 from d2necks.engine.run_folder import RunFolder
@@ -18,12 +18,13 @@ def roi_heads(config: Config) -> Config:
     return config["model"].get("roi_heads") or {}
 
 
-def read_data(config: Config, known: Mapping[str, int] | None, val_only: bool) -> tuple[Dataset, list[str]]:
-    """With a note on each kind of problem in it."""
+def read_data(config: Config, trained: Checkpoint | None, val_only: bool) -> tuple[Dataset, list[str]]:
+    """With a note on each kind of problem in it. A `trained` model keeps its classes and its split."""
     data = DataSettings(**config["data"])
     if not data.root:
         raise UserError("this config has no data of its own. Add data.root=FOLDER.")
-    dataset = data.load(known, val_only, masks=bool(roi_heads(config).get("masks")))
+    known, held_out = (trained.class_ids, trained.held_out) if trained else (None, [])
+    dataset = data.load(known, val_only, bool(roi_heads(config).get("masks")), held_out)
     skipped = [f"data.skip_bad leaves out what has errors ({dataset.problems.errors})"]
     return dataset, [*(skipped if dataset.problems.errors else []), *dataset.problems.summary()]
 

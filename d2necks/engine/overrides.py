@@ -34,6 +34,14 @@ def split_overrides(overrides: Iterable[str]) -> dict[str, str]:
     return pairs
 
 
+def data_overrides(overrides: Iterable[str], source: type) -> dict[str, str]:
+    """For a command that reads only the keys under `data` that are fields of `source`."""
+    pairs, known = split_overrides(overrides), [f"data.{field.name}" for field in fields(source)]
+    for key in pairs.keys() - set(known):
+        raise UserError(f"this command does not read the key {key!r}.{nearest(key, known)}")
+    return pairs
+
+
 def apply_overrides(config: Config, overrides: dict[str, str]) -> None:
     """In place. `+key` adds a key that is not there, or an item to the end of a list."""
     for key, text in overrides.items():

@@ -1,24 +1,24 @@
 """Everything that is settled before the ranks start: the config fitted to the data, and the steps."""
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from d2necks.data.dataset import Dataset, trainable
 from d2necks.data.loader import steps_per_epoch
 from d2necks.data.semantic import SemanticMaps
 from d2necks.engine import fitting
-from d2necks.engine.checkpoint import Checkpoint
-from d2necks.engine.config import Config, differences, resolve
+from d2necks.engine.config import Config, resolve
 from d2necks.engine.launch import Cluster
 from d2necks.engine.overrides import parse_text, split_overrides
 from d2necks.engine.resume import check_resume, latest_readable
 from d2necks.engine.run_folder import RunFolder
 from d2necks.engine.schedule import Schedule, peak_lr
 from d2necks.engine.settings import DataSettings, ScheduleSettings, TrainSettings
-from d2necks.engine.sources import for_evaluation, for_training
+from d2necks.engine.sources import for_training
 from d2necks.engine.weights import adopt, is_timm_name, own_weights, read_weights
-from d2necks.errors import UserError, some
+from d2necks.errors import UserError
 
 EVALUATIONS = 12
 """By default a run is evaluated and saved at most this often, at the ends of epochs."""
@@ -35,6 +35,8 @@ class Plan:
     checkpoint: Path | None
     """To resume from, or to evaluate."""
     notes: list[str]
+    command: list[str] = field(default_factory=list)
+    """The arguments that the run was first started with."""
 
     @property
     def data(self) -> DataSettings:
@@ -71,9 +73,13 @@ class Plan:
         return automatic if setting is None else setting or self.steps
 
 
-def plan_training(config_file: str | None, overrides: list[str], cluster: Cluster, resume: bool) -> Plan:
+def plan_training(
+    config_file: str | None, overrides: list[str], cluster: Cluster, resume: bool, trust: Sequence[str]
+) -> Plan:
     pairs = split_overrides(overrides)
-    sources = for_training(config_file, pairs, resume)
+    sources = for_training(config_file, pairs, resume, trust)
+    if "train.epochs" in pairs and "train.max_iter" not in pairs:
+        sources.config["train"]["max_iter"] = None
     settings = resolve(sources.config)
     train, data = TrainSettings(**settings["train"]), DataSettings(**settings["data"])
     shares = cluster.world_size * train.accumulate
@@ -92,7 +98,7 @@ def plan_training(config_file: str | None, overrides: list[str], cluster: Cluste
 
     seen = sources.folder.contents()
     file, checkpoint, notes = latest_readable(sources.folder) if resume else (None, None, [])
-    whole, problems = fitting.read_data(settings, _class_ids(checkpoint), val_only=False)
+    whole, problems = fitting.read_data(settings, checkpoint, val_only=False)
     dataset = fitting.for_training(whole, data)
     if not trainable(dataset.train.objects).any():
         raise UserError(f"the train split of {data.root} has no boxes, or only crowds (iscrowd).")
@@ -100,7 +106,10 @@ def plan_training(config_file: str | None, overrides: list[str], cluster: Cluste
     notes += [*problems, *fitting.limit_notes(config, dataset)]
     if left_out := len(whole.train) - len(dataset.train):
         notes.append(f"{left_out} empty or tiny training images are left out, as data.backgrounds is False")
-    plan = Plan(config, dataset, cluster, sources.folder, seen, file, notes)
+    flags = [f"--config-file={config_file}"] if config_file else []
+    flags += [f"--num-gpus={cluster.world_size}"] if cluster.world_size > 1 else []
+    command = checkpoint.command if checkpoint else [*flags, *overrides]
+    plan = Plan(config, dataset, cluster, sources.folder, seen, file, notes, command)
     if plan.semantic_maps:
         plan.semantic_maps.check(dataset.train)
     start = plan.train.init_checkpoint
@@ -116,55 +125,3 @@ def plan_training(config_file: str | None, overrides: list[str], cluster: Cluste
             f"{sources.folder.path} holds no checkpoint to resume from, so this starts at step 0"
         )
     return plan
-
-
-def plan_evaluation(config_file: str | None, overrides: list[str], cluster: Cluster) -> Plan:
-    pairs = split_overrides(overrides)
-    sources, trained = for_evaluation(config_file, pairs)
-    settings = resolve(sources.config)
-    data, train = DataSettings(**settings["data"]), TrainSettings(**settings["train"])
-    if trained:
-        weights = own_weights(trained, str(sources.checkpoint))
-    else:
-        weights = read_weights(train.init_checkpoint, train.init_style)
-        if not weights.detector:
-            raise UserError(f"{weights.source} holds only a backbone, so there is nothing to evaluate.")
-    dataset, notes = fitting.read_data(settings, _class_ids(trained), val_only=True)
-    if trained and dataset.classes != (classes := trained.class_names):
-        raise UserError(
-            f"the checkpoint has {len(classes)} classes ({some(classes, 8)}), but {data.root} has "
-            f"{len(dataset.classes)} ({some(dataset.classes, 8)}). Names and order must match."
-        )
-    if not len(dataset.val):
-        # The folder that it was trained on is split as it was then.
-        split = fitting.for_training(dataset.hold_out(), data) if len(dataset.train) > 1 else None
-        if (
-            trained
-            and split
-            and (data.root == trained.config["data"]["root"] or split.digest() == trained.data_digest)
-        ):
-            dataset = split
-        else:
-            dataset = replace(dataset, train=dataset.val, val=dataset.train)
-            notes.append("the data has no val split, so all of its images are scored")
-    if not (len(dataset.val.objects) or train.submission):
-        raise UserError(
-            f"the val split of {data.root} has no labels to score. To write its results for a server, "
-            "add train.submission=NAME."
-        )
-    kept_in_training = trained.config["model"].get("max_detections", 100) if trained else 0
-    config = fitting.fit(sources.config, dataset, sources.folder, least_detections=kept_in_training)
-    adopted = adopt(config, weights, pairs)
-    if trained:
-        changes = differences(resolve(trained.config), config)
-        shown = ("model.", "data.test_size", "data.tta_")
-        notes += [f"unlike in training, {text}" for key, text in changes.items() if key.startswith(shown)]
-    else:
-        config["train"]["init_checkpoint"] = weights.source
-        notes += adopted
-    notes += fitting.limit_notes(config, dataset)
-    return Plan(config, dataset, cluster, sources.folder, [], sources.checkpoint, notes)
-
-
-def _class_ids(checkpoint: Checkpoint | None) -> dict[str, int]:
-    return dict(zip(checkpoint.class_names, checkpoint.category_ids, strict=True)) if checkpoint else {}

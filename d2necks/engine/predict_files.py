@@ -1,103 +1,111 @@
-"""Predicting on files and folders, into a folder of results."""
+"""Predicting on files and folders, into a folder of results. Nothing is held for longer than one frame."""
 
 import json
-import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from detectron2.structures import Instances
 from tqdm import tqdm
 
-from d2necks.data.images import list_images, read_image
+from d2necks.data.media import Frames, absolute, find_media, is_video
+from d2necks.data.problems import FileError
 from d2necks.engine.predictor import Predictor
 from d2necks.errors import UserError
+from d2necks.evaluation import pictures
 from d2necks.evaluation.detections import Detections
 from d2necks.evaluation.drawing import draw
-from d2necks.evaluation.pictures import may_be_replaced, save
 from d2necks.output import make_folder, printable, replacing
 
 RESULTS = "predictions.json"
 
 
-def find_images(inputs: Sequence[Path], output: Path) -> dict[Path, Path]:
-    """Each image, under its path from the folder that all the inputs share."""
-    files, folders = [], []
-    for given in inputs:
-        path = Path(os.path.abspath(given.expanduser()))  # noqa: PTH100 (a link keeps its own name)
-        if not path.exists():
-            raise UserError(f"there is no image or folder {given}.")
-        # The output may be inside an input folder, and hold an earlier call's pictures.
-        found = [f for f in list_images(path) if not f.is_relative_to(output)] if path.is_dir() else [path]
-        if path.is_relative_to(output):
-            raise UserError(f"the input {given} is in the output folder. Choose another --output.")
-        if not found:
-            raise UserError(f"the folder {given} holds no images.")
-        files += found
-        folders.append(path if path.is_dir() else path.parent)
-    shared = os.path.commonpath(folders)
-    return {file.relative_to(shared): file for file in files}
-
-
-def _image_ids(names: Sequence[Path]) -> list[int]:
-    """COCO's file names are its ids. Other images are numbered from 1."""
-    numbers = [int(name.stem) for name in names if name.stem.isdecimal() and len(name.stem) < 16]
-    return numbers if len(set(numbers)) == len(names) else list(range(1, len(names) + 1))
+def _image_ids(names: Sequence[Path]) -> Iterator[int]:
+    """COCO's file names are its ids. Other images, and frames, are numbered from 1."""
+    numbers = [int(n.stem) for n in names if n.stem.isdecimal() and len(n.stem) < 16 and not is_video(n)]
+    return iter(numbers) if len(set(numbers)) == len(names) else count(1)
 
 
 def _picture_names(names: Sequence[Path]) -> list[Path]:
-    """A JPEG or PNG keeps its name. Any other gains '.jpg', as often as it takes to be unique."""
+    """A JPEG or PNG keeps its name. Any other gains a suffix, as often as it takes to be unique."""
     taken = {name for name in names if name.suffix.lower() in (".jpg", ".jpeg", ".png")}
-    kept, pictures = taken.copy(), []
+    kept, drawn = taken.copy(), []
     for name in names:
         if name not in kept:
-            while (name := name.with_name(f"{name.name}.jpg")) in taken:
+            suffix = pictures.VIDEO_SUFFIX if is_video(name) else ".jpg"
+            while (name := name.with_name(name.name + suffix)) in taken:
                 pass
             taken.add(name)
-        pictures.append(name)
-    return pictures
+        drawn.append(name)
+    return drawn
 
 
-def _records(found: Instances, image_id: int, name: Path, predictor: Predictor) -> list[dict[str, Any]]:
-    records = Detections.of(found).records(image_id, predictor.category_ids)
-    return [
-        record | {"file_name": name.as_posix(), "category_name": predictor.class_names[label]}
-        for record, label in zip(records, found.pred_classes.tolist(), strict=True)
-    ]
+class _Results:
+    """A JSON list, written as it grows."""
+
+    def __init__(self, stream: BinaryIO, predictor: Predictor) -> None:
+        self.stream, self.predictor = stream, predictor
+        self.images = self.detections = 0
+        stream.write(b"[")
+
+    def add(self, found: Instances, image_id: int, place: dict[str, Any]) -> None:
+        records = Detections.of(found).records(image_id, self.predictor.category_ids)
+        for record, label in zip(records, found.pred_classes.tolist(), strict=True):
+            record |= place | {"category_name": self.predictor.class_names[label]}
+        if records:
+            self.stream.write(("," * bool(self.detections) + json.dumps(records)[1:-1]).encode())
+        self.images, self.detections = self.images + 1, self.detections + len(records)
 
 
 def predict_files(predictor: Predictor, inputs: Sequence[Path], output: Path, threshold: float) -> int:
     """Write `predictions.json`, and pictures of the detections from `threshold` up.
 
-    An unreadable image is named and skipped. Returns how many were.
+    An unreadable file is named and skipped. Returns how many were. What was done before a Ctrl-C is kept.
     """
-    folder = Path(os.path.abspath(output.expanduser()))  # noqa: PTH100
-    images = find_images(inputs, folder)
-    names = list(images)
-    pictures = [folder / name for name in _picture_names(names)]
-    for picture, file in zip(pictures, images.values(), strict=True):
-        if not may_be_replaced(picture) or (picture.exists() and picture.samefile(file)):
-            raise UserError(f"{picture} would be overwritten. Choose another --output.")
+    folder = absolute(output)
+    files = find_media(inputs, folder)
+    drawings = [folder / name for name in _picture_names(list(files))]
+    for drawing, file in zip(drawings, files.values(), strict=True):
+        if not pictures.may_be_replaced(drawing) or (drawing.exists() and drawing.samefile(file)):
+            raise UserError(f"{drawing} would be overwritten. Choose another --output.")
     make_folder(folder)
-
-    records, done = [], 0
-    try:
-        jobs = zip(names, _image_ids(names), pictures, strict=True)
-        for name, image_id, picture in tqdm(jobs, total=len(names), unit="image", disable=None):
-            try:
-                image = read_image(images[name])
-            except UserError as error:
-                tqdm.write(printable(f"error: {error} It is skipped."), file=sys.stderr)
-                continue
-            found = predictor(image)
-            records += _records(found, image_id, name, predictor)
-            save(draw(image, found[found.scores >= threshold], predictor.class_names), picture)
-            done += 1
-    finally:
-        if done:
-            with replacing(folder / RESULTS) as stream:
-                stream.write(json.dumps(records).encode())
-    if done:
-        print(f"Wrote {len(records)} detections in {done} image(s) to {output / RESULTS}")
-    return len(names) - done
+    media, ids, skipped = [Frames(file) for file in files.values()], _image_ids(list(files)), 0
+    stopped: BaseException | None = None
+    with ExitStack() as stack:
+        results = _Results(
+            stack.enter_context(replacing(folder / RESULTS, only_if=lambda: results.images > 0)), predictor
+        )
+        bar = stack.enter_context(
+            tqdm(total=sum(frames.count for frames in media), unit="image", disable=None)
+        )
+        try:
+            for name, frames, drawing in zip(files, media, drawings, strict=True):
+                first = next(ids)
+                try:
+                    with pictures.writer(drawing, frames.rate) as write:
+                        for index, image in enumerate(frames):
+                            found = predictor.detect(image)
+                            place = {"file_name": name.as_posix()} | (
+                                {"frame": index} if is_video(name) else {}
+                            )
+                            results.add(found, next(ids) if index else first, place)
+                            write(draw(image, found[found.scores >= threshold], predictor.class_names))
+                            bar.update()
+                except FileError as error:
+                    tqdm.write(printable(f"error: {error} What cannot be read is skipped."), file=sys.stderr)
+                    skipped += 1
+        except (KeyboardInterrupt, UserError) as error:
+            stopped = error
+        results.stream.write(b"]")
+    if results.images:
+        print(
+            printable(
+                f"Wrote {results.detections} detections in {results.images} image(s) to {output / RESULTS}"
+            )
+        )
+    if stopped:
+        raise stopped
+    return skipped

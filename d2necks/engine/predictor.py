@@ -1,25 +1,50 @@
-"""Detections from a checkpoint or a run folder."""
+"""Detections from a run folder, a checkpoint or an export."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import overload
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from detectron2.structures import Instances
 from PIL import Image, ImageOps
+from tqdm import tqdm
 
-from d2necks.data.images import read_image, to_8_bits
+from d2necks.data.images import to_8_bits
+from d2necks.data.mapper import InferenceMapper
+from d2necks.data.media import Frames, find_media, is_video
 from d2necks.engine.checkpoint import Checkpoint, find_checkpoint
 from d2necks.engine.hardware import Hardware
 from d2necks.engine.noise import silence_known_noise
+from d2necks.engine.onnx_model import OnnxDetector
 from d2necks.engine.settings import DataSettings
 from d2necks.engine.targets import build, vet_targets
+from d2necks.engine.tiles import detect_in_tiles
 from d2necks.engine.weights import load_exactly
 from d2necks.errors import UserError
+from d2necks.evaluation.pasting import with_pred_masks
+from d2necks.modeling import Detector
 
-Picture = str | PathLike[str] | np.ndarray | Image.Image
+Input = str | PathLike[str] | np.ndarray | Image.Image
+
+
+class Result(NamedTuple):
+    file: Path | None
+    frame: int | None
+    """Of a video, from 0."""
+    image: np.ndarray
+    """RGB (H, W, 3)."""
+    instances: Instances
+
+
+def build_trained(checkpoint: Checkpoint, file: Path, trust: Sequence[str]) -> Detector:
+    silence_known_noise()
+    vet_targets(checkpoint.config["model"], file, trust)
+    with torch.random.fork_rng(devices=[]):
+        detector = build(checkpoint.config["model"], "model")
+    load_exactly(detector, checkpoint.model, file)
+    return detector.eval()
 
 
 class Predictor:
@@ -27,13 +52,17 @@ class Predictor:
 
     Each has `pred_boxes` (x0, y0, x1, y1, in the image's pixels), `scores`, and `pred_classes`, which index
     `class_names`. A model with masks adds `pred_masks` (D, H, W). They are on the CPU, best first.
-    One image that is not in a list gives one `Instances`.
-    An image is a path, a PIL image, or a uint8 array (H, W, 3) in RGB order.
+
+    An input is an image's path, a PIL image or a uint8 array (H, W, 3), and alone gives one `Instances`.
+    It may also be a video, a folder or a glob, which gives a list.
 
     Args:
-        model: a checkpoint or a run folder.
-        device, precision: chosen from the hardware unless they are given.
+        model: a run folder, a checkpoint, or any export.
+        device, precision: chosen from the hardware unless they are given. An ONNX graph runs on the CPU,
+            unless `device` is a GPU, and has its own precision.
         trust: packages of your own, whose code the checkpoint's config may run.
+        channel_order: of arrays: 'RGB', or 'BGR' as OpenCV has them.
+        tile: also look at each overlapping tile of this many pixels a side.
     """
 
     def __init__(
@@ -42,44 +71,75 @@ class Predictor:
         device: str | torch.device | None = None,
         precision: str = "auto",
         trust: Sequence[str] = (),
+        *,
+        channel_order: str = "RGB",
+        tile: int | None = None,
     ) -> None:
-        silence_known_noise()
+        if channel_order not in ("RGB", "BGR"):
+            raise UserError(f"channel_order must be 'RGB' or 'BGR', but is {channel_order!r}.")
+        if tile is not None and tile < 32:
+            raise UserError(f"a tile must have at least 32 pixels a side, but has {tile}.")
+        self.channel_order, self.tile = channel_order, tile
         file = find_checkpoint(model)
-        checkpoint = Checkpoint.read(file)
-        vet_targets(checkpoint.config["model"], file, trust)
-        with torch.random.fork_rng(devices=[]):
-            detector = build(checkpoint.config["model"], "model")
-        load_exactly(detector, checkpoint.model, file)
-        self.hardware = Hardware.choose(precision, device)
-        self.model = self.hardware.place(detector).eval()
-        self.mapper = DataSettings(**checkpoint.config["data"]).inference_mapper
-        self.class_names = checkpoint.class_names
-        self.category_ids = checkpoint.category_ids
+        self.model: torch.nn.Module
+        if file.suffix.lower() == ".onnx":
+            if Hardware.choose(precision, "cpu").dtype != torch.float32 and precision != "auto":
+                raise UserError(f"an ONNX graph has its own precision, so it cannot run in {precision}.")
+            silence_known_noise()
+            self.hardware = Hardware.choose("fp32", device or "cpu")
+            self.model = graph = OnnxDetector(file, self.hardware.device)
+            self.class_names, self.category_ids, size = graph.described()
+            self.mapper = InferenceMapper(size)
+        else:
+            checkpoint = Checkpoint.read(file)
+            self.hardware = Hardware.choose(precision, device)
+            self.model = self.hardware.place(build_trained(checkpoint, file, trust))
+            self.class_names, self.category_ids = checkpoint.class_names, checkpoint.category_ids
+            self.mapper = DataSettings(**checkpoint.config["data"]).inference_mapper
 
-    @overload
-    def __call__(self, images: Picture) -> Instances: ...
-    @overload
-    def __call__(self, images: Iterable[Picture]) -> list[Instances]: ...
-    def __call__(self, images: Picture | Iterable[Picture]) -> Instances | list[Instances]:
-        if isinstance(images, Iterable) and not isinstance(images, str | PathLike | np.ndarray | Image.Image):
-            return [self._detect(image) for image in images]
-        return self._detect(images)
+    def __call__(self, inputs: Input | Iterable[Input]) -> Any:
+        found = [result.instances for result in self.stream(inputs)]
+        path = Path(inputs).expanduser() if isinstance(inputs, str | PathLike) else None
+        one_image = (
+            (path.is_file() and not is_video(path)) if path else isinstance(inputs, np.ndarray | Image.Image)
+        )
+        return found[0] if one_image else found
 
-    def _detect(self, image: Picture) -> Instances:
-        inputs = [self.mapper(_pixels(image))]
+    def stream(self, inputs: Input | Iterable[Input]) -> Iterator[Result]:
+        """One image or frame at a time, in constant memory. A long wait shows a progress bar."""
+        alone = isinstance(inputs, str | PathLike | np.ndarray | Image.Image) or not isinstance(
+            inputs, Iterable
+        )
+        images = (image for item in ([inputs] if alone else inputs) for image in self._images(item))  # type: ignore[union-attr]
+        for file, frame, image in tqdm(images, unit="image", delay=2, leave=False, disable=None):
+            yield Result(file, frame, image, with_pred_masks(self.detect(image)))
+
+    def detect(self, image: np.ndarray) -> Instances:
+        """For one RGB image. Masks stay small: `box_masks` has each one's probabilities within its box."""
+        return (
+            detect_in_tiles(image, self.tile, self._detect_whole) if self.tile else self._detect_whole(image)
+        )
+
+    def _detect_whole(self, image: np.ndarray) -> Instances:
+        inputs = [self.mapper(image) | {"paste_masks": False}]
         with torch.no_grad(), self.hardware.autocast():
             return self.model(inputs)[0]["instances"].to("cpu")
 
-
-def _pixels(image: Picture) -> np.ndarray:
-    if isinstance(image, str | PathLike):
-        return read_image(Path(image).expanduser())
-    if isinstance(image, Image.Image):
-        upright = ImageOps.exif_transpose(image)
-        if upright.mode.startswith("I;16"):  # Converting would clip it to white.
-            upright = Image.fromarray(to_8_bits(np.asarray(upright)))
-        return np.asarray(upright.convert("RGB"))
-    if isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.shape[2:] == (3,) and image.size:
-        return image
-    found = f"{image.dtype} {image.shape}" if isinstance(image, np.ndarray) else type(image).__name__
-    raise UserError(f"an image must be a path, a PIL image or a uint8 RGB array (H, W, 3), but is {found}.")
+    def _images(self, item: Any) -> Iterator[tuple[Path | None, int | None, np.ndarray]]:
+        if isinstance(item, str | PathLike):
+            for file in find_media([Path(item)]).values():
+                for index, image in enumerate(Frames(file)):
+                    yield file, index if is_video(file) else None, image
+        elif isinstance(item, Image.Image):
+            upright = ImageOps.exif_transpose(item)
+            if upright.mode.startswith("I;16"):  # Converting would clip it to white.
+                upright = Image.fromarray(to_8_bits(np.asarray(upright)))
+            yield None, None, np.asarray(upright.convert("RGB"))
+        elif isinstance(item, np.ndarray) and item.dtype == np.uint8 and item.shape[2:] == (3,) and item.size:
+            yield None, None, item[..., ::-1] if self.channel_order == "BGR" else item
+        else:
+            found = f"{item.dtype} {item.shape}" if isinstance(item, np.ndarray) else type(item).__name__
+            raise UserError(
+                f"an image must be a path, a PIL image or a uint8 {self.channel_order} array (H, W, 3), "
+                f"but is {found}."
+            )

@@ -60,5 +60,9 @@ def check_resume(
             f"cannot resume: the schedule was fitted to {checkpoint.steps_planned} steps, and there are now "
             f"{steps}. Set train.max_iter={checkpoint.steps_planned}, or {new_run}"
         )
-    same_data = checkpoint.data_digest == dataset.digest()
-    return [*changes.values(), *([] if same_data else ["the training images or labels have changed"])]
+    notes = list(changes.values())
+    if checkpoint.data_digest != dataset.digest():
+        notes.append("the training images or labels have changed")
+    if checkpoint.val_digest not in ("", dataset.digest(of_val=True)):
+        notes.append("the val images or labels have changed, so the best checkpoint is chosen afresh")
+    return notes

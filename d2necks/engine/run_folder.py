@@ -85,8 +85,10 @@ class RunFolder:
             with suppress(ValueError):
                 yield line + b"\n", json.loads(line)
 
-    def was_evaluated(self, done: int) -> bool:
-        return any(x["iteration"] == done - 1 and "bbox/AP" in x for _, x in self._metric_lines())
+    def scores_at(self, done: int) -> dict[str, float]:
+        """The APs after this many steps, if they were measured."""
+        lines = (figures for _, figures in self._metric_lines() if figures["iteration"] == done - 1)
+        return {key: value for figures in lines for key, value in figures.items() if "/AP" in key}
 
     def save(self, checkpoint: Checkpoint, keep: int) -> None:
         """Named as in Detectron2, by the last step done, counted from 0. The latest `keep` of those stay."""
@@ -99,8 +101,11 @@ class RunFolder:
         for old in [other for other in periodic_checkpoints(self.path) if other.name <= name][:-keep]:
             old.unlink()
 
-    def best_score(self) -> float:
+    def best_score(self, val_digest: str) -> float:
+        """One that was measured on other images or labels does not count."""
         if (self.path / BEST).exists():
             with suppress(Damaged):
-                return Checkpoint.read(self.path / BEST).score or 0.0
+                best = Checkpoint.read(self.path / BEST)
+                if best.val_digest == val_digest:
+                    return best.score or 0.0
         return -math.inf

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import torch
 from detectron2.utils import comm
@@ -19,12 +20,18 @@ class Saver:
         self.plan, self.model, self.stepper = plan, model, stepper
 
     @cached_property
-    def _digest(self) -> str:
-        return self.plan.dataset.digest()
+    def _about_data(self) -> dict[str, Any]:
+        dataset = self.plan.dataset
+        held_out = dataset.val.marks() if dataset.held_out else []
+        return {
+            "data_digest": dataset.digest(),
+            "val_digest": dataset.digest(of_val=True),
+            "held_out": held_out,
+        }
 
     @cached_property
     def _best(self) -> float:
-        return self.plan.folder.best_score()
+        return self.plan.folder.best_score(self._about_data["val_digest"])
 
     def _checkpoint(self, done: int) -> Checkpoint:
         plan = self.plan
@@ -35,8 +42,9 @@ class Saver:
             category_ids=plan.dataset.category_ids,
             steps_done=done,
             steps_planned=plan.steps,
-            data_digest=self._digest,
+            **self._about_data,
             trainer={},
+            command=plan.command,
         )
 
     def check_finite(self) -> None:

@@ -39,6 +39,12 @@ class Rank:
         if wrong := [item for item in augmentations if not isinstance(item, Augmentation | Transform)]:
             raise UserError(f"data.augmentations holds {wrong[0]!r}, which is not a Detectron2 Augmentation.")
         mapper = TrainingMapper(augmentations, plan.data.min_visible, plan.semantic_maps)
+        try:
+            TrainingMapper(augmentations)(plan.dataset.train[0])
+        except UserError:
+            pass  # A damaged image is named when its turn comes, once there is a run to save.
+        except (TypeError, ValueError, AttributeError, AssertionError) as error:
+            raise UserError(f"data.augmentations cannot run: {type(error).__name__}: {error}") from error
         share = plan.train.batch_size // comm.get_world_size()
         shard = slice(share * comm.get_rank(), share * (comm.get_rank() + 1))
         return train_batches(

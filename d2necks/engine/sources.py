@@ -1,5 +1,6 @@
 """Which config, folder and checkpoint a command line means."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,17 +26,30 @@ class Sources:
     """To evaluate."""
 
 
-def _from_file(config_file: str | None, overrides: dict[str, str]) -> tuple[Config, RunFolder]:
+def _from_file(
+    config_file: str | None, overrides: dict[str, str], trust: Sequence[str]
+) -> tuple[Config, RunFolder]:
     file = find_config(config_file or DEFAULT_CONFIG)
     config = load_config(file)
+    if file.suffix != ".py":
+        vet_targets(resolve(config), file, trust)
+        _leave_classes_to_the_data(config)
     apply_overrides(config, overrides)
     chosen = resolve(config)["train"]["output_dir"]
     return config, RunFolder(Path(chosen).expanduser() if chosen else OUTPUT / config_name(file))
 
 
-def _from_store(config: Config, source: Path, overrides: dict[str, str]) -> Config:
+def _leave_classes_to_the_data(config: Config) -> None:
+    """A run's config has the number that its own data had."""
+    for head in (config["model"].get("head"), config["model"].get("roi_heads")):
+        if isinstance(head, dict) and "num_classes" in head:
+            head["num_classes"] = "${oc.select:data.num_classes,80}"
+    config["data"]["num_classes"] = None
+
+
+def _from_store(config: Config, source: Path, overrides: dict[str, str], trust: Sequence[str]) -> Config:
     config = resolve(config)
-    vet_targets(config, source)
+    vet_targets(config, source, trust)
     apply_overrides(config, overrides)
     return config
 
@@ -45,13 +59,15 @@ def _given_path(overrides: dict[str, str], key: str) -> Path | None:
     return Path(text).expanduser() if text else None
 
 
-def for_training(config_file: str | None, overrides: dict[str, str], resume: bool) -> Sources:
+def for_training(
+    config_file: str | None, overrides: dict[str, str], resume: bool, trust: Sequence[str]
+) -> Sources:
     """A run that is resumed with no config file goes on with the one in its folder."""
     given = _given_path(overrides, "train.output_dir")
     if resume and not config_file and given and (folder := RunFolder(given)).config.is_file():
-        config = _from_store(load_config(folder.config), folder.config, overrides)
+        config = _from_store(load_config(folder.config), folder.config, overrides, trust)
     else:
-        config, folder = _from_file(config_file, overrides)
+        config, folder = _from_file(config_file, overrides, trust)
         if (
             resume
             and not config_file
@@ -75,7 +91,9 @@ def _trained(model: str | Path) -> tuple[Path, Checkpoint | None]:
     return file, Checkpoint.of(content, file) if "format_version" in content else None
 
 
-def for_evaluation(config_file: str | None, overrides: dict[str, str]) -> tuple[Sources, Checkpoint | None]:
+def for_evaluation(
+    config_file: str | None, overrides: dict[str, str], trust: Sequence[str]
+) -> tuple[Sources, Checkpoint | None]:
     """The weights are `train.init_checkpoint` if the command gives it, and otherwise the run's latest.
 
     With no config file, the model is the one that they were trained as. With one, they may be another
@@ -87,7 +105,7 @@ def for_evaluation(config_file: str | None, overrides: dict[str, str]) -> tuple[
         checkpoint, trained = _trained(model)
         if trained is None:
             raise UserError(f"{model} is not a d2necks checkpoint, so name its model with --config-file.")
-        config = _from_store(trained.config, checkpoint, overrides)
+        config = _from_store(trained.config, checkpoint, overrides, trust)
         folder = RunFolder(given or OUTPUT)
         if root := _given_path(overrides, "data.root"):
             # These may be about the folder that it was trained on.
@@ -95,7 +113,7 @@ def for_evaluation(config_file: str | None, overrides: dict[str, str]) -> tuple[
                 if f"data.{key}" not in overrides and not (root / config["data"][key]).exists():
                     config["data"][key] = ""
     else:
-        config, folder = _from_file(config_file, overrides)
+        config, folder = _from_file(config_file, overrides, trust)
         in_config = resolve(config)["train"]["init_checkpoint"]
         model = (
             weights or latest_checkpoint(folder.path) or (in_config if Path(in_config).is_file() else None)

@@ -9,7 +9,7 @@ from detectron2.data.transforms import Augmentation
 from detectron2.utils.registry import locate
 from torch import nn, optim
 
-from d2necks.engine.config import leaves
+from d2necks.engine.config import leaves, refuse_interpolations
 from d2necks.errors import UserError, nearest
 
 OWN_PACKAGES = ("d2necks", "msba", "bft", "detectron2.modeling", "detectron2.data.transforms", "torch.optim")
@@ -19,7 +19,7 @@ _KINDS: dict[object, tuple[type, ...]] = {int: (int,), float: (float, int), bool
 def find_target(name: str) -> Any:
     try:
         return locate(name)
-    except (ImportError, ValueError) as error:
+    except (ImportError, ValueError, AttributeError, TypeError) as error:
         raise UserError(f"the config names {name}, which cannot be imported.") from error
 
 
@@ -41,7 +41,7 @@ def build(node: Any, key: str) -> Any:
         return instantiate(node)
     except UserError:
         raise
-    except (TypeError, ValueError, KeyError, AssertionError, RuntimeError) as error:
+    except (TypeError, ValueError, LookupError, AttributeError, AssertionError, RuntimeError) as error:
         raise UserError(f"cannot build the config's {key}: {type(error).__name__}: {error}") from error
 
 
@@ -76,6 +76,7 @@ def is_own(name: Any) -> bool:
 def vet_targets(node: Any, source: object, trust: Sequence[str] = ()) -> None:
     """Building a config calls its targets, so a stored one may name only known kinds of class."""
     packages = (*OWN_PACKAGES, *trust)
+    refuse_interpolations(node, source)
     for key, name in leaves(node):
         if "_target_" not in key.split("."):
             continue
@@ -86,5 +87,5 @@ def vet_targets(node: Any, source: object, trust: Sequence[str] = ()) -> None:
         if not (_within(name, trust) or (known_kind and _within(f"{target.__module__}.", packages))):
             raise UserError(
                 f"{source} asks to run {name!r}, which is not part of d2necks. If it is your own code, "
-                "name its package with --trust (predict), or give --config-file (train)."
+                "name its package with --trust."
             )

@@ -1,6 +1,7 @@
 """Reading files of weights. Nothing in one is run: any object but a tensor or a plain value is left inert."""
 
 import codecs
+import json
 import pickle
 import pickletools
 import warnings
@@ -10,9 +11,13 @@ from typing import Any
 
 import numpy as np
 import torch
+from safetensors import safe_open
 from safetensors.torch import load_file
 
 from d2necks.errors import UserError
+
+DESCRIPTION = "d2necks"
+"""In an export, the key of the JSON of all that a checkpoint has beside its tensors."""
 
 
 class Damaged(UserError):
@@ -57,7 +62,14 @@ def _read_zoo(file: Path) -> Any:
     """Detectron2's `.pkl`: NumPy arrays under "model"."""
     with file.open("rb") as stream:
         content = _ZooUnpickler(stream, encoding="latin1").load()
-    return {"model": {name: _tensor(array) for name, array in content.get("model", content).items()}}
+    tensors = {name: _tensor(array) for name, array in content.get("model", content).items()}
+    return {**json.loads(content.get(DESCRIPTION, "{}")), "model": tensors}
+
+
+def _read_safetensors(file: Path) -> Any:
+    with safe_open(file, "pt") as opened:
+        described = (opened.metadata() or {}).get(DESCRIPTION, "{}")
+    return {**json.loads(described), "model": load_file(file)}
 
 
 def _named_in_old_format(file: Path) -> list[str]:
@@ -78,7 +90,7 @@ def _read_torch(file: Path) -> Any:
 
 def read_tensors(file: Path) -> dict[str, Any]:
     """A `.safetensors` file, a `.pkl` of Detectron2's zoo, or a file from `torch.save`."""
-    readers: dict[str, Any] = {".safetensors": load_file, ".pkl": _read_zoo}
+    readers: dict[str, Any] = {".safetensors": _read_safetensors, ".pkl": _read_zoo}
     try:
         with warnings.catch_warnings(action="ignore"):
             content = readers.get(file.suffix.lower(), _read_torch)(file)

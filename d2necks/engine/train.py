@@ -1,6 +1,6 @@
 """A whole run, as each rank does it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import NoReturn
@@ -13,7 +13,8 @@ from d2necks.data.loader import files_of_step
 from d2necks.engine.evaluate import detect_all, score
 from d2necks.engine.launch import Cluster, launch
 from d2necks.engine.noise import silence_known_noise
-from d2necks.engine.plan import Plan, plan_evaluation, plan_training
+from d2necks.engine.plan import Plan, plan_training
+from d2necks.engine.plan_evaluation import plan_evaluation
 from d2necks.engine.reporting import Reporter, describe
 from d2necks.engine.saving import Saver
 from d2necks.engine.schedule import build_optimizer
@@ -31,14 +32,15 @@ def run(
     cluster: Cluster | None = None,
     resume: bool = False,
     eval_only: bool = False,
+    trust: Sequence[str] = (),
 ) -> None:
     """What `train_net.py` does. Nothing is written until the config, data and weights have been checked."""
     silence_known_noise()
     cluster = cluster or Cluster()
     if eval_only:
-        launch(partial(_evaluate_only, plan_evaluation(config_file, overrides, cluster)), cluster)
+        launch(partial(_evaluate_only, plan_evaluation(config_file, overrides, cluster, trust)), cluster)
     else:
-        launch(partial(_train, plan_training(config_file, overrides, cluster, resume)), cluster)
+        launch(partial(_train, plan_training(config_file, overrides, cluster, resume, trust)), cluster)
 
 
 def _train(plan: Plan) -> None:
@@ -48,7 +50,7 @@ def _train(plan: Plan) -> None:
         recompute_activations(rank.model.backbone)
     optimizer = build_optimizer(plan.config, rank.model)
     start = checkpoint.steps_done if checkpoint else 0
-    starts, evaluated = zip(*comm.all_gather((start, plan.folder.was_evaluated(start))), strict=True)
+    starts, evaluated = zip(*comm.all_gather((start, bool(plan.folder.scores_at(start)))), strict=True)
     if len(set(starts)) > 1:
         raise UserError(
             f"the machines see different checkpoints in {plan.folder.path}. Put it on a shared disk."

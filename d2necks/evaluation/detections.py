@@ -1,20 +1,13 @@
 """An image's detections as plain arrays, and as entries of COCO's results."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from detectron2.layers import paste_masks_in_image
 from detectron2.structures import Instances
-from torch import Tensor
 
 from d2necks.data.masks import Encoded, encode
-
-
-def _pasted(found: Instances) -> Iterator[Tensor]:
-    """One at a time, as each is as large as the image."""
-    for mask, box in zip(found.box_masks, found.pred_boxes.tensor, strict=True):
-        yield paste_masks_in_image(mask[None], box[None], found.image_size)[0]
+from d2necks.evaluation.pasting import whole_masks
 
 
 class Detections(NamedTuple):
@@ -27,14 +20,7 @@ class Detections(NamedTuple):
         found = found.to("cpu")
         x0, y0, x1, y1 = found.pred_boxes.tensor.numpy().astype(np.float64).T
         rows = np.stack([x0, y0, x1 - x0, y1 - y0, found.scores, found.pred_classes], 1)
-        masks = (
-            found.pred_masks
-            if found.has("pred_masks")
-            else _pasted(found)
-            if found.has("box_masks")
-            else None
-        )
-        return cls(rows, None if masks is None else [encode(mask.numpy()) for mask in masks])
+        return cls(rows, list(map(encode, whole_masks(found))) if found.has("box_masks") else None)
 
     def records(self, image_id: int, category_ids: Sequence[int]) -> list[dict[str, Any]]:
         records = [

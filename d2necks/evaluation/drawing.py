@@ -1,14 +1,19 @@
 """Drawing detections on an image."""
 
 import colorsys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
+from typing import Any
 
+import cv2
 import matplotlib
 import numpy as np
+import torch
 from detectron2.structures import Instances
 from PIL import Image, ImageDraw, ImageFont
+
+from d2necks.evaluation.pasting import regions
 
 
 @cache
@@ -22,14 +27,24 @@ def _colour(label: int) -> tuple[int, ...]:
     return tuple(round(255 * part) for part in colorsys.hsv_to_rgb((0.12 + 0.382 * label) % 1, 0.65, 1))
 
 
+def _tint(label: int) -> tuple[float, ...]:
+    return (*(0.45 * part for part in _colour(label)), 0)
+
+
 def draw(image: np.ndarray, found: Instances, class_names: Sequence[str]) -> Image.Image:
     """An RGB image (H, W, 3) with each box and class, and any score and mask. `found` is best first."""
-    if found.has("pred_masks"):
-        image = image.copy()
-        for mask, label in zip(
-            found.pred_masks.numpy()[::-1], found.pred_classes.tolist()[::-1], strict=True
-        ):
-            image[mask] = 0.55 * image[mask] + 0.45 * np.array(_colour(label))
+    if found.has("box_masks") or found.has("pred_masks"):
+        image, worst_first = image.copy(), found[torch.arange(len(found)).flip(0)]
+        masks: Iterable[tuple[Any, np.ndarray]] = (
+            regions(worst_first)
+            if found.has("box_masks")
+            else ((..., x.numpy()) for x in worst_first.pred_masks)
+        )
+        for (region, mask), label in zip(masks, worst_first.pred_classes.tolist(), strict=True):
+            part = image[region]
+            cv2.copyTo(
+                cv2.add(cv2.convertScaleAbs(part, alpha=0.55), _tint(label)), mask.view(np.uint8), part
+            )
     picture = Image.fromarray(image)
     pen = ImageDraw.Draw(picture)
     size = max(10, round(max(picture.size) / 60))

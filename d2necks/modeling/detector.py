@@ -32,7 +32,6 @@ class Detector(nn.Module):
     pixel_mean: Tensor
     pixel_std: Tensor
     masks = False
-    nms_threshold: float
 
     def __init__(
         self,
@@ -57,7 +56,16 @@ class Detector(nn.Module):
     def extract(self, inputs: Inputs) -> tuple[ImageList, Features]:
         pixels = [(x["image"].to(self.device) - self.pixel_mean) / self.pixel_std for x in inputs]
         images = ImageList.from_tensors(pixels, self.backbone.size_divisibility)
-        return images, self.backbone(images.tensor.contiguous(memory_format=self.memory_format))
+        return images, self.features(images.tensor.contiguous(memory_format=self.memory_format))
+
+    def features(self, pixels: Tensor) -> Features:
+        """Of a normalised and padded batch."""
+        return self.backbone(pixels)
+
+    @property
+    def scorer(self) -> DenseHead | RoIHeads:
+        """The part that has the test's thresholds."""
+        raise NotImplementedError
 
     def losses(self, images: ImageList, features: Features, targets: list[Instances]) -> dict[str, Tensor]:
         raise NotImplementedError
@@ -83,14 +91,14 @@ class Detector(nn.Module):
             else:
                 groups[padded_size(x["image"].shape[1:], self.backbone.size_divisibility)].append(index)
         for group in groups.values():
-            found.update(zip(group, self._find([inputs[i] for i in group]), strict=True))
-        return [{"instances": _in_own_pixels(found[index], x)} for index, x in enumerate(inputs)]
+            found.update(zip(group, self.find(*self.extract([inputs[i] for i in group])), strict=True))
+        return [{"instances": in_own_pixels(found[index], x)} for index, x in enumerate(inputs)]
 
     def _best(self, found: Instances) -> Instances:
         return found[found.pred_boxes.nonempty()][: self.max_detections]
 
-    def _find(self, inputs: Inputs) -> list[Instances]:
-        images, features = self.extract(inputs)
+    def find(self, images: ImageList, features: Features) -> list[Instances]:
+        """Each image's best detections, with any masks as probabilities (D, 1, S, S). ONNX traces this."""
         found = [self._best(x) for x in self.detect(images, features)]
         if self.masks:
             for x, masks in zip(found, self.segment(features, found), strict=True):
@@ -106,7 +114,9 @@ class Detector(nn.Module):
             if self.masks:
                 seen.append((view, features))
         every = Instances.cat(parts)
-        found = self._best(views.vote(every) if x["vote"] else views.suppress(every, self.nms_threshold))
+        found = self._best(
+            views.vote(every) if x["vote"] else views.suppress(every, self.scorer.nms_threshold)
+        )
         if self.masks:
             masks = [
                 self.segment(features, [views.to_view(found, view)])[0].flip([2] if view["flipped"] else [])
@@ -116,7 +126,7 @@ class Detector(nn.Module):
         return found
 
 
-def _in_own_pixels(found: Instances, x: dict[str, Any]) -> Instances:
+def in_own_pixels(found: Instances, x: dict[str, Any]) -> Instances:
     height, width = found.image_size
     if found.has("pred_masks") and not x.get("paste_masks", True):
         found.box_masks = found.get_fields().pop("pred_masks")[:, 0]
@@ -135,8 +145,11 @@ class OneStageDetector(Detector):
         if (own := head.anchor_generator.strides) != strides:
             raise UserError(f"model.head.strides is {own}, but the neck's maps have strides {strides}.")
         self.head = head
-        self.nms_threshold = head.nms_threshold
         head.anchor_generator.pad_multiple = self.backbone.size_divisibility
+
+    @property
+    def scorer(self) -> DenseHead:
+        return self.head
 
     def losses(self, images: ImageList, features: Features, targets: list[Instances]) -> dict[str, Tensor]:
         return self.head.losses(list(features.values()), targets)
@@ -152,7 +165,7 @@ class TwoStageDetector(Detector):
         super().__init__(**kwargs)
         self.proposal_generator = proposal_generator
         self.roi_heads = roi_heads
-        self.masks, self.nms_threshold = roi_heads.masks, roi_heads.nms_threshold
+        self.masks = roi_heads.masks
         self.proposal_generator.anchor_generator.pad_multiple = self.backbone.size_divisibility
 
     def extract(self, inputs: Inputs) -> tuple[ImageList, Features]:
@@ -161,7 +174,15 @@ class TwoStageDetector(Detector):
             labels = [x["sem_seg"].to(self.device) for x in inputs]
             padded = ImageList.from_tensors(labels, self.backbone.size_divisibility, semantic.IGNORED)
             features = features | {semantic.LABELS: padded.tensor}
-        return images, features | self.roi_heads.prepare(features)
+        return images, features
+
+    def features(self, pixels: Tensor) -> Features:
+        features = super().features(pixels)
+        return features | self.roi_heads.prepare(features)
+
+    @property
+    def scorer(self) -> RoIHeads:
+        return self.roi_heads
 
     def losses(self, images: ImageList, features: Features, targets: list[Instances]) -> dict[str, Tensor]:
         proposals, proposal_losses = self.proposal_generator(images, features, targets)

@@ -193,7 +193,7 @@ ALIASES = "a0: &a0 [x]\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i},' * 9}]\n" f
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
-        ("a.json", '{"images": [], "info": ' + "[" * 10**6, "nested too deeply"),
+        ("a.json", '{"images": [], "categories": [], "info": ' + "[" * 10**6, "nested too deeply"),
         ("a.json", 2**33 + 2**20, "the limit is 8192 MiB"),
         ("data.yaml", "names: " + "[" * 5000, "nested too deeply"),
         ("data.yaml", ALIASES + "names: [a]\ntrain: *a30", "a path or a list of paths"),

@@ -12,7 +12,8 @@ from PIL import Image
 from d2necks.data import masks
 from d2necks.data.layout import DataSource, load_dataset
 from d2necks.data.mapper import read_labelled
-from tests.data.writers import CLASSES, LAYOUTS, Writer
+from d2necks.errors import UserError
+from tests.data.writers import CLASSES, LAYOUTS, Writer, voc_devkit, voc_roboflow
 from tests.helpers import shared
 
 
@@ -68,3 +69,14 @@ def test_real_exports(name, images, objects, classes, tmp_path):
     names = {category["id"]: category["name"] for category in content["categories"]}
     expected = Counter(names[annotation["category_id"]] for annotation in content["annotations"])
     assert Counter(dataset.classes[label] for label in dataset.train.objects["label"]) == expected
+
+
+@pytest.mark.parametrize("layout", [voc_roboflow, voc_devkit])
+def test_a_missing_image_is_not_replaced_by_another_of_its_name(layout, tmp_path):
+    writer = Writer(tmp_path, 0, odd=False)
+    layout(writer)
+    first = writer.both()[0]
+    writer.image("valid" if layout is voc_roboflow else "VOC2007/SegmentationObject", first)
+    (tmp_path / ("train" if layout is voc_roboflow else "VOC2007/JPEGImages") / f"{first.name}.jpg").unlink()
+    with pytest.raises(UserError, match="the image is missing"):
+        load_dataset(tmp_path)

@@ -8,6 +8,8 @@ from xml.sax.saxutils import escape
 import numpy as np
 from PIL import ExifTags, Image
 
+from d2necks.evaluation import pictures
+
 CLASSES = ["ant", "bee & wasp", "crème"]
 
 
@@ -176,7 +178,10 @@ def yolo_ultralytics(w, polygons=False):
     for split, photos in w.each():
         w.yolo(f"images/{split}", f"{'Labels' if w.odd else 'labels'}/{split}", photos, polygons)
     names = "".join(f"\n{chr(9) if w.odd else '  '}{i}: {name}" for i, name in enumerate(CLASSES))
-    w.text("data.yaml", f"path: {w.elsewhere('set')}\ntrain: images/train\nval: Images\\val\nnames:{names}\n")
+    w.text(
+        "data.yaml",
+        f"path: {w.elsewhere('set')}\nTrain: images/train\nValidation: Images\\val\nnames:{names}\n",
+    )
 
 
 def yolo_polygons(w):
@@ -195,6 +200,34 @@ def yolo_cvat(w):
     for split, photos in w.each():
         w.yolo(f"obj_{split}_data", f"obj_{split}_data", photos)
     w.text("obj.names", "\n".join(CLASSES))
+
+
+def yolo_darknet(w):
+    for split, photos in [*w.each(), ("test", [Photo("test", 40, 40, [])])]:
+        names = w.yolo("obj", "obj", photos)
+        w.text(f"{split.replace('val', 'valid')}.txt", "\n".join(f"data/obj/{name}" for name in names))
+    w.text("obj.names", "\n".join(CLASSES))
+
+
+def yolo_among_strays(w):
+    for split, photos in [*w.each(), ("test", w.both())]:
+        w.yolo(f"training_data/{split}/images", f"training_data/{split}/labels", photos)
+    w.text("classes.txt", "\n".join(CLASSES))
+    w.text("compose.yml", "a: 1\n---\nb: 2")
+    w.text("report.json", '{"images": 3}')
+    w.text("training_data/train/images/a.jpg.aux.xml", "<PAMDataset/>")
+    pictures.save(Image.new("RGB", (40, 40)), w.root / "found/a.jpg")
+
+
+def coco_in_an_archive_s_folder(w):
+    for split, photos in w.each():
+        w.coco(f"export/{split}/labels.json", f"export/{split}", photos)
+
+
+def voc_cvat(w):
+    for split, photos in [*w.each(), ("test", [Photo("test", 40, 40, [])])]:
+        w.voc("JPEGImages/camera", "Annotations/camera", photos)
+        w.text(f"ImageSets/Main/{split.title()}.txt", "".join(f"camera/{photo.name}\n" for photo in photos))
 
 
 def yolo_label_studio(w):

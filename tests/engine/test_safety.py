@@ -6,13 +6,16 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 import torch
+import yaml
 
 from benchmarks.kill_and_resume import kill_and_resume
 from d2necks import Predictor
 from d2necks.cli import main
+from d2necks.data.layout import load_dataset
 from d2necks.engine.checkpoint import Checkpoint
 from d2necks.engine.launch import free_port
 from tests.data import writers
@@ -241,3 +244,61 @@ def test_nothing_needs_pkg_resources_or_shapely():
         f"import sys; sys.modules.update(pkg_resources=None, shapely=None); import {modules}",
     )
     assert result.returncode == 0, result.stderr
+
+
+def test_the_held_out_images_stay_the_same_when_others_go(shapes, tmp_path, capsys):
+    root, run = shutil.copytree(shapes, tmp_path / "data"), tmp_path / "run"
+    (root / "data.yaml").write_text("train: images/train\ntest: images/val\nnames: [a, b, c]")
+    assert train(root, run, "train.checkpoint_period=2") == 0
+    for file in load_dataset(root).val.files[:5]:
+        Path(file).unlink()
+    (run / "model_final.pth").unlink()
+    capsys.readouterr()
+    assert train(root, run, "--resume") == 0
+    printed = capsys.readouterr().out
+    assert all(
+        text in printed for text in ("51 train images", "8 val images", "best checkpoint is chosen afresh")
+    )
+    assert main(["train", "--eval-only", f"train.output_dir={run}", f"data.root={root}/../data"]) == 0
+    assert "8 val images" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("form", ["value", "interpolation", "target"])
+def test_no_command_runs_a_stranger_s_config(shapes, trained, tmp_path, capsys, form):
+    run, made = shutil.copytree(trained, tmp_path / "run"), tmp_path / "made"
+    content = torch.load(run / "model_final.pth", weights_only=True)
+    call = {"_target_": "os.makedirs", "name": str(made)}
+    escaped = f"\\${{oc.create:{{_target_: os.makedirs, name: '{made}'}}}}"
+    content["config"]["model"]["pixel_mean"] = {"value": [call, 1], "interpolation": escaped, "target": call}[
+        form
+    ]
+    torch.save(content, run / "model_final.pth")
+    (run / "config.yaml").write_text(yaml.safe_dump(content["config"]))
+    start = [f"train.init_checkpoint={run}", f"train.output_dir={tmp_path / 'new'}", f"data.root={shapes}"]
+    for arguments in (
+        ["train", "--config-file=demo.py", *start],
+        ["train", "--config-file=demo.py", "--eval-only", *start],
+        ["train", "--eval-only", *start],
+        ["train", f"--config-file={run / 'config.yaml'}", *start[1:]],
+        ["train", "--resume", f"train.output_dir={run}"],
+        ["cost", str(run)],
+        ["export", str(run), "--format=zoo", f"--output={tmp_path / 'zoo'}"],
+    ):
+        assert main(arguments) == 1
+        only_error(capsys)
+    assert not made.exists()
+
+
+def test_a_run_s_config_takes_data_with_other_classes(shapes, trained, tmp_path):
+    root = shutil.copytree(shapes, tmp_path / "data")
+    (root / "data.yaml").write_text("train: images/train\nval: images/val\nnames: [circle, b, c, d]")
+    arguments = [
+        f"train.init_checkpoint={trained}",
+        f"data.root={root}",
+        f"train.output_dir={tmp_path / 'new'}",
+    ]
+    assert main(["train", f"--config-file={trained / 'config.yaml'}", *arguments, "train.epochs=0.1"]) == 0
+    assert (len(Predictor(tmp_path / "new").class_names), metrics_of(tmp_path / "new")[-1]["iteration"]) == (
+        4,
+        1,
+    )

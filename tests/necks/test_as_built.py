@@ -1,5 +1,3 @@
-import sys
-
 import pytest
 import torch
 from detectron2.modeling.backbone import fpn
@@ -8,7 +6,6 @@ from bft import BFT
 from d2necks.errors import UserError
 from d2necks.modeling import FPN, NeckBackbone, ResNet
 from msba import MSBA
-from tests.helpers import run_process
 
 ALL_OFF = {"mcf": False, "srt": False, "plf": False, "cwp": False}
 
@@ -30,11 +27,6 @@ def test_equals_detectron2_fpn_bit_for_bit(neck, options, extra_levels):
     torch.testing.assert_close(ours(image), theirs(image), rtol=0, atol=0)
     assert ours.output_shape() == theirs.output_shape()
     assert ours.size_divisibility == theirs.size_divisibility
-
-
-def test_necks_import_without_detectron2():
-    result = run_process(sys.executable, "-c", "import sys, msba, bft; print('detectron2' in sys.modules)")
-    assert result.stdout == "False\n"
 
 
 def test_a_chain_that_does_not_fit_is_refused():

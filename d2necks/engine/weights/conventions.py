@@ -78,9 +78,23 @@ def _same(first: Any, second: Any) -> bool:
     return np.shape(first) == np.shape(second) and np.allclose(first, second, rtol=1e-6)
 
 
+def _is_plain(value: Any) -> bool:
+    """Anything more, put into a config, could name code to run."""
+    if isinstance(value, str):
+        return value.isidentifier()
+    try:
+        return np.asarray(value).dtype.kind in "bif"
+    except ValueError:
+        return False
+
+
 def _of_other_shapes(key: str, ours: Any, theirs: Any) -> bool:
     """Such as a cascade's and one stage's. Then the tensors differ too, and loading names them."""
-    return ("conv" in ours) != ("conv" in theirs) if key == EXTRA_LEVELS else np.ndim(ours) != np.ndim(theirs)
+    return (
+        ("conv" in ours) != ("conv" in str(theirs))
+        if key == EXTRA_LEVELS
+        else np.ndim(ours) != np.ndim(theirs)
+    )
 
 
 def adopt(config: Config, weights: Weights, asked: Collection[str]) -> list[str]:
@@ -94,6 +108,8 @@ def adopt(config: Config, weights: Weights, asked: Collection[str]) -> list[str]
             raise unknown_style(weights.source, "is a classifier, and the config has Caffe's settings")
     notes = []
     for key, theirs in (weights.adopted | weights.required).items():
+        if not _is_plain(theirs):
+            raise UserError(f"{weights.source} is damaged: its {key} is {str(theirs)[:60]}.")
         found = lookup(config, key)
         if found is None or _of_other_shapes(key, found[1], theirs) or _same(found[1], theirs):
             continue

@@ -150,7 +150,13 @@ class DenseHead(nn.Module):
         """One image's outputs on one level -> the boxes, scores and classes of its best candidates."""
         probabilities = logits.sigmoid()
         index, classes = (probabilities > self.score_threshold).nonzero(as_tuple=True)
-        scores, best = probabilities[index, classes].topk(min(self.topk_per_level, len(index)))
+        count = index.shape[0]  # A tensor, while it is traced.
+        count = (
+            count.clamp(max=self.topk_per_level)
+            if isinstance(count, Tensor)
+            else min(count, self.topk_per_level)
+        )
+        scores, best = probabilities[index, classes].topk(count)
         index = index[best]
         if quality is not None:
             scores = scores * quality[index].sigmoid()

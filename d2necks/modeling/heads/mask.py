@@ -38,7 +38,7 @@ class MaskHead(MaskRCNNConvUpsampleHead):
     def logits(self, features: Tensor, classes: Tensor) -> Tensor:
         """(R, C, S, S) and (R,) -> each RoI's mask for its class (R, 2 S, 2 S), in at least float32."""
         every = self.predictor(self.deconv(features).relu())
-        return at_least_float32(every[torch.arange(len(every), device=every.device), classes])
+        return at_least_float32(every[torch.arange(every.shape[0], device=every.device), classes])
 
 
 def mask_loss(logits: Tensor, positives: Sequence[Instances], targets: Sequence[Instances]) -> Tensor:

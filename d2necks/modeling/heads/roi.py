@@ -85,14 +85,14 @@ class RoIHeads(nn.Module):
         self, features: Features, proposals: list[Boxes], sizes: list[tuple[int, int]]
     ) -> list[Instances]:
         boxes, probabilities = self.classify(features, proposals, sizes)
-        scores = probabilities.split([len(b) for b in boxes])
+        scores = probabilities.split([b.shape[0] for b in boxes])
         return fast_rcnn_inference(boxes, scores, sizes, self.score_threshold, self.nms_threshold, -1)[0]
 
     def segment(self, features: Features, found: list[Instances]) -> Sequence[Tensor]:
         """Each image's mask probabilities (R, 28, 28), within its boxes: the mean over the stages."""
         pooled = self.pool(self.mask_pooler, features, [x.pred_boxes for x in found])
         stages = self.mask_logits(pooled, torch.cat([x.pred_classes for x in found]))
-        return torch.stack(stages).sigmoid().mean(0).split([len(x) for x in found])
+        return torch.stack(stages).sigmoid().mean(0).split([x.scores.shape[0] for x in found])
 
     def mask_loss(
         self, features: Features, rois: list[Instances], targets: list[Instances], stage: int = 0

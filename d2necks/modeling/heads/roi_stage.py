@@ -62,11 +62,13 @@ class BoxPredictor(FastRCNNOutputLayers):
     def move(self, boxes: Sequence[Boxes], deltas: Tensor) -> tuple[Tensor, ...]:
         """Each image's boxes (R, 4 K), with K = 1 if the classes share one box."""
         moved = self.box2box_transform.apply_deltas(deltas.detach(), torch.cat([b.tensor for b in boxes]))
-        return moved.split([len(b) for b in boxes])
+        return moved.split([b.tensor.shape[0] for b in boxes])
 
     def refine(self, boxes: Sequence[Boxes], deltas: Tensor, sizes: Sequence[tuple[int, int]]) -> list[Boxes]:
         """The next stage's proposals, within their images."""
-        return [
-            Boxes(moved.clamp(min=0).minimum(moved.new_tensor([width, height] * 2)))
-            for moved, (height, width) in zip(self.move(boxes, deltas), sizes, strict=True)
-        ]
+        refined = []
+        for moved, (height, width) in zip(self.move(boxes, deltas), sizes, strict=True):
+            # Boxes.clip would read the values, which a count of the operations does not have.
+            sides = [x.clamp(0, limit) for x, limit in zip(moved.unbind(1), (width, height) * 2, strict=True)]
+            refined.append(Boxes(torch.stack(sides, 1)))
+        return refined

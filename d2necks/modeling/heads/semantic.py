@@ -44,7 +44,7 @@ class SemanticBranch(nn.Module):
 
     def pool(self, features: dict[str, Tensor], boxes: list[Boxes], like: Tensor) -> Tensor:
         pooled = self.pooler([features["semantic_embedding"]], boxes)
-        return F.adaptive_avg_pool2d(pooled, (like.shape[2], like.shape[3]))
+        return F.adaptive_avg_pool2d(pooled, int(like.shape[2]))
 
     def loss(self, features: dict[str, Tensor]) -> Tensor:
         """Ignored pixels count in the divisor."""

@@ -1,0 +1,1 @@
+"""A trained model as a zoo folder, a safetensors file or an ONNX graph."""

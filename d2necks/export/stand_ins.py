@@ -1,0 +1,76 @@
+"""Operations that ONNX lacks, or has only for fixed sizes, in terms of ones that it has for any size."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torchvision  # noqa: F401 (it registers its operators)
+from torch import Tensor
+from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
+
+
+def _unflatten(x: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
+    dim %= x.ndim
+    return x.reshape(*x.shape[:dim], *sizes, *x.shape[dim + 1 :])
+
+
+def _interpolate(x: Tensor, size: Sequence[int] | None = None, **options: Any) -> Tensor:
+    if size is not None and options["mode"] == "area":
+        # Padding makes the image and the levels that are averaged whole multiples of each other.
+        return F.avg_pool2d(x, int(x.shape[2]) // int(size[0]))
+    if size is None or options["mode"] != "nearest" or int(size[0]) == 2 * int(x.shape[2]):
+        return F.interpolate(x, size, **options)
+    # At other ratios ONNX rounds some positions the other way.
+    for dim, length in enumerate(size, 2):
+        ratio = torch.ones(()) * x.shape[dim] / length
+        x = x.index_select(dim, (torch.arange(length) * ratio).long())
+    return x
+
+
+def _adaptive_max_pool(x: Tensor, size: Sequence[int], return_indices: bool = False) -> Tensor:
+    """At the traced size the ratio is whole, and at no other is a window more than a pixel longer."""
+    for dim, length in enumerate(size, 2):
+        cells, side = torch.arange(length), x.shape[dim]
+        first, last = cells * side // length, ((cells + 1) * side - 1) // length
+        taps = [x.index_select(dim, (first + i).minimum(last)) for i in range(int(side) // int(length) + 1)]
+        x = torch.stack(taps).amax(0)
+    return x
+
+
+def _deform(
+    x: Tensor, weight: Tensor, offsets: Tensor, modulation: Tensor, _: Tensor, stride: int, *options: Any
+) -> Tensor:
+    """A 3x3 with a padding of 1 and no bias: sample its nine taps, and take a 1x1 over them."""
+    groups, modulated = options[-3], options[-1]
+    height, width = offsets.shape[2:]
+    tap = torch.arange(9.0)[:, None, None]
+    ys = offsets[:, 0::2] + (tap / 3).floor() + stride * torch.arange(height)[:, None]
+    xs = offsets[:, 1::2] + tap % 3 + stride * torch.arange(width)
+    grid = torch.stack([(2 * xs - 1) / x.shape[3] - 1, (2 * ys - 1) / x.shape[2] - 1], -1)
+    taps = F.grid_sample(x, grid.reshape(1, 9 * height, width, 2), align_corners=False)
+    taps = taps.reshape(1, int(x.shape[1]), 9, height, width)
+    taps = taps * modulation[:, None] if modulated else taps
+    kernel = weight.reshape(int(weight.shape[0]), -1, 1, 1)
+    return F.conv2d(taps.reshape(1, 9 * int(x.shape[1]), height, width), kernel, groups=int(groups))
+
+
+def _sigmoid(x: Tensor) -> Tensor:
+    """ONNX Runtime's own rounds small values coarsely, which reorders low scores. Maps are left to it."""
+    return x.sigmoid() if x.ndim > 2 else 1 / (1 + (-x).exp())
+
+
+_STAND_INS: dict[Any, Callable[..., Any]] = {
+    Tensor.sigmoid: _sigmoid,
+    Tensor.unflatten: _unflatten,
+    Tensor.mT.__get__: lambda x: x.transpose(-1, -2),  # type: ignore[attr-defined]
+    torch.diag_embed: lambda x: x[..., None] * torch.eye(int(x.shape[-1])),
+    F.interpolate: _interpolate,
+    F.adaptive_max_pool2d: _adaptive_max_pool,
+    torch.ops.torchvision.deform_conv2d: _deform,
+}
+
+
+class StandIns(TorchFunctionMode):
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return _STAND_INS.get(func, func)(*args, **(kwargs or {}))
