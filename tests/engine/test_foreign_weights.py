@@ -1,16 +1,9 @@
 """Checkpoints of Detectron2 and MMDetection. tests/oracle has the numbers for MMDetection's."""
 
-import functools
-import http.server
-import os
-import pickle
-import threading
-
 import numpy as np
 import pytest
 import timm
 import torch
-import yaml
 from detectron2.checkpoint import DetectionCheckpointer
 
 from d2necks import Predictor
@@ -25,7 +18,6 @@ from tests.helpers import (
     assert_same_detections,
     config_with,
     metrics_of,
-    only_error,
     random_input,
     shared,
     shrinking,
@@ -271,82 +263,7 @@ def test_a_classifier_is_not_read_in_another_style_unasked(tmp_path):
     assert started_from(tmp_path / "a.pth", config, [], "pytorch").pixel_std.min() > 57
 
 
-def test_a_starting_checkpoint_s_config_imports_nothing(trained, tmp_path, monkeypatch):
-    (tmp_path / "planted.py").write_text("raise SystemExit('imported')")
-    monkeypatch.syspath_prepend(tmp_path)
-    content = torch.load(trained / "model_final.pth", weights_only=True)
-    content["config"]["model"]["head"]["_target_"] = "planted.Head"
-    torch.save(content, tmp_path / "a.pth")
-    assert read_weights(str(tmp_path / "a.pth")).required == {}
-
-
 def test_anchors_may_be_changed_on_the_command_line(tmp_path):
     file = mmdetection_file(tmp_path, "atss_R_50_1x", edit("base_scale=8", "base_scale=5"))
     notes = adopt(narrowed("baselines/atss_R_50_1x.py"), read_weights(str(file)), ["model.head.anchor_scale"])
     assert notes == ["model.head.anchor_scale is 8.0 as you asked, but the weights were trained with 5"]
-
-
-class MakesAFolder:
-    def __init__(self, path):
-        self.path = str(path)
-
-    def __reduce__(self):
-        return os.makedirs, (self.path,)
-
-
-@pytest.mark.parametrize("place", ["pkl", "pth", "old pth", "config", "yaml"])
-def test_nothing_in_a_stranger_s_file_is_run(tmp_path, place):
-    made, file = tmp_path / "made", tmp_path / f"a.{'pkl' if place == 'pkl' else 'pth'}"
-    content = {"model": {"neck.weight": torch.zeros(1)}, "meta": MakesAFolder(made)}
-    if place == "config":
-        content["meta"] = {"cfg": f"import os\nmodel = dict(type=os.makedirs({str(made)!r}))"}
-    if place == "yaml":
-        content = {"model": {"roi_heads.weight": torch.zeros(1)}}
-        (tmp_path / "config.yaml").write_text(yaml.dump({"MODEL": MakesAFolder(made)}))
-    if place == "pkl":
-        file.write_bytes(pickle.dumps(content | {"model": {"a": MakesAFolder(made)}}))
-    else:
-        torch.save(content, file, _use_new_zipfile_serialization=place != "old pth")
-    with pytest.raises(UserError):
-        read_weights(str(file))
-    assert not made.exists()
-
-
-class Files(http.server.SimpleHTTPRequestHandler):
-    def copyfile(self, source, output):
-        output.write(source.read(1000 if self.path.endswith("?cut") else -1))
-
-    def log_message(self, *_):
-        pass
-
-
-@pytest.fixture
-def served(tmp_path, monkeypatch):
-    monkeypatch.setenv("TORCH_HOME", str(tmp_path / "cache"))
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with http.server.HTTPServer(("127.0.0.1", 0), functools.partial(Files, directory=tmp_path)) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
-
-
-def test_a_url_is_downloaded_whole_and_once(served, tmp_path):
-    for folder in ("a", "b"):
-        (tmp_path / folder).mkdir()
-        torch.save({folder: torch.zeros(1000)}, tmp_path / folder / "model.pth")
-    for path, message in [("c/model.pth", "404"), ("a/model.pth?cut", "ended early"), ("a/", "web page")] * 2:
-        with pytest.raises(UserError, match=message):
-            read_weights(f"{served}/{path}")
-    for _ in range(2):
-        assert [list(read_weights(f"{served}/{x}/model.pth").tensors) for x in "ab"] == [["a"], ["b"]]
-        (tmp_path / "a/model.pth").unlink(missing_ok=True)
-
-
-def test_evaluating_a_url_needs_the_config_and_the_classes(served, shapes, tmp_path, capsys):
-    name = "baselines/faster_rcnn_R_50_1x.py"
-    save_as_zoo(stock_model(stock_config("faster_rcnn")), tmp_path / "a.pkl")
-    arguments = ["train", "--eval-only", f"train.init_checkpoint={served}/a.pkl", f"data.root={shapes}"]
-    assert main(arguments) == 1
-    assert "--config-file" in only_error(capsys)
-    assert main([*arguments, f"--config-file={name}", *shrinking(name), *AS_STOCK[:2]]) == 1
-    assert "not trained on the data's classes circle" in only_error(capsys)

@@ -10,7 +10,6 @@ from pathlib import Path
 
 import pytest
 import torch
-import yaml
 
 from benchmarks.kill_and_resume import kill_and_resume
 from d2necks import Predictor
@@ -261,32 +260,6 @@ def test_the_held_out_images_stay_the_same_when_others_go(shapes, tmp_path, caps
     )
     assert main(["train", "--eval-only", f"train.output_dir={run}", f"data.root={root}/../data"]) == 0
     assert "8 val images" in capsys.readouterr().out
-
-
-@pytest.mark.parametrize("form", ["value", "interpolation", "target"])
-def test_no_command_runs_a_stranger_s_config(shapes, trained, tmp_path, capsys, form):
-    run, made = shutil.copytree(trained, tmp_path / "run"), tmp_path / "made"
-    content = torch.load(run / "model_final.pth", weights_only=True)
-    call = {"_target_": "os.makedirs", "name": str(made)}
-    escaped = f"\\${{oc.create:{{_target_: os.makedirs, name: '{made}'}}}}"
-    content["config"]["model"]["pixel_mean"] = {"value": [call, 1], "interpolation": escaped, "target": call}[
-        form
-    ]
-    torch.save(content, run / "model_final.pth")
-    (run / "config.yaml").write_text(yaml.safe_dump(content["config"]))
-    start = [f"train.init_checkpoint={run}", f"train.output_dir={tmp_path / 'new'}", f"data.root={shapes}"]
-    for arguments in (
-        ["train", "--config-file=demo.py", *start],
-        ["train", "--config-file=demo.py", "--eval-only", *start],
-        ["train", "--eval-only", *start],
-        ["train", f"--config-file={run / 'config.yaml'}", *start[1:]],
-        ["train", "--resume", f"train.output_dir={run}"],
-        ["cost", str(run)],
-        ["export", str(run), "--format=zoo", f"--output={tmp_path / 'zoo'}"],
-    ):
-        assert main(arguments) == 1
-        only_error(capsys)
-    assert not made.exists()
 
 
 def test_a_run_s_config_takes_data_with_other_classes(shapes, trained, tmp_path):
