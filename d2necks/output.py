@@ -26,10 +26,15 @@ def make_folder(folder: Path) -> None:
         raise UserError(f"cannot make the folder {folder}: {error.strerror}.") from error
 
 
+def partial_name(file: Path, suffix: str = "") -> Path:
+    """Where a file is while it is written. It is hidden, and short enough whatever the file's name."""
+    return file.with_name(f".{file.name[:50]}.partial{suffix}")
+
+
 @contextmanager
 def replacing(file: Path, only_if: Callable[[], bool] = lambda: True) -> Iterator[BinaryIO]:
     """A stream that becomes `file` only once it is whole and on the disk."""
-    partial = file.with_name(f".{file.name}.partial")
+    partial = partial_name(file)
     try:
         with partial.open("wb") as stream:
             yield stream

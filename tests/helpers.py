@@ -159,6 +159,13 @@ def run_process(*command):
     return subprocess.run([str(part) for part in command], capture_output=True, text=True, timeout=300)
 
 
+def with_files_limited_to(size, *arguments):
+    """Runs a command. Writing a larger file fails as it does on a full disk."""
+    limit = f"resource.setrlimit(resource.RLIMIT_FSIZE, ({size}, {size}))"
+    code = f"import resource, sys, d2necks.cli; {limit}; sys.exit(d2necks.cli.main())"
+    return run_process(sys.executable, "-c", code, *arguments)
+
+
 def weights_of(run, file="model_final.pth"):
     return torch.load(run / file, weights_only=True)["model"]
 

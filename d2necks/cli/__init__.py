@@ -29,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = subparsers.choices[name].parse_intermixed_args(argv[1:])
     try:
         return COMMANDS[name].run(args)
-    except UserError as error:
+    except (UserError, OSError) as error:
         print(
             "error:", printable(" ".join(line.strip() for line in str(error).splitlines())), file=sys.stderr
         )

@@ -2,7 +2,9 @@
 
 import glob
 import os
+import tempfile
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import cv2
@@ -15,6 +17,8 @@ from d2necks.data.problems import FileError, Place
 from d2necks.errors import UserError
 
 VIDEO_SUFFIXES = {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv"}
+DRAWN_VIDEO = ".detections.mp4"
+"""A video has no EXIF, so the end of its name shows that d2necks drew it."""
 
 
 def is_video(file: Path) -> bool:
@@ -22,26 +26,46 @@ def is_video(file: Path) -> bool:
 
 
 def absolute(path: Path) -> Path:
-    return Path(os.path.abspath(path.expanduser()))  # noqa: PTH100 (a link keeps its own name)
+    return Path(os.path.abspath(os.path.expanduser(path)))  # noqa: PTH100, PTH111 (links and a "~name" stay)
+
+
+def _matches(pattern: Path) -> list[Path]:
+    """A glob has a * or a ?. The folders that it starts with are taken as written, brackets and all."""
+    folder = next(parent for parent in pattern.parents if parent.is_dir())
+    rest = str(pattern.relative_to(folder))
+    names = glob.glob(rest, root_dir=folder, recursive=True) if {*"*?"} & {*rest} else []  # noqa: PTH207
+    return [folder / name for name in sorted(names)]
+
+
+@contextmanager
+def for_opencv(file: Path) -> Iterator[str]:
+    """OpenCV takes only UTF-8 names, so any other gets a link."""
+    name = str(absolute(file))
+    if not any("\ud800" <= character <= "\udfff" for character in name):
+        yield name
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        (link := Path(folder, f"video{file.suffix}")).symlink_to(name)
+        yield str(link)
 
 
 def find_media(inputs: Sequence[Path], output: Path | None = None) -> dict[Path, Path]:
     """Each file, under its path from the folder that all the inputs share. Nothing in `output` is taken."""
     files, folders, suffixes = [], [], SUFFIXES | VIDEO_SUFFIXES
     for given in inputs:
-        path, pattern = absolute(given), str(given.expanduser())
+        path = absolute(given)
         if output and path.is_relative_to(output):
             raise UserError(f"the input {given} is in the output folder. Choose another --output.")
-        named = [path] if path.exists() else sorted(glob.glob(pattern, recursive=True))  # noqa: PTH207
-        matches = [absolute(Path(name)) for name in named]
+        matches = [path] if path.exists() else _matches(path)
         if not matches:
             raise UserError(f"there is no image or folder {given}.")
         found = [f for match in matches for f in (list_files(match, suffixes) if match.is_dir() else [match])]
         # The output may be inside an input folder, and hold an earlier call's pictures.
+        found = [f for f in found if not (output and f.is_relative_to(output))]
         found = [
             f
             for f in found
-            if (f == path or f.suffix.lower() in suffixes) and not (output and f.is_relative_to(output))
+            if f == path or (f.suffix.lower() in suffixes and not f.name.endswith(DRAWN_VIDEO))
         ]
         if not found:
             raise UserError(f"{given} holds no images or videos.")
@@ -64,7 +88,8 @@ class Frames:
 
     def _open(self) -> cv2.VideoCapture:
         os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # A damaged file is named below.
-        return cv2.VideoCapture(os.fsencode(absolute(self.file)).decode(errors="replace"), cv2.CAP_FFMPEG)
+        with for_opencv(self.file) as name:
+            return cv2.VideoCapture(name, cv2.CAP_FFMPEG)
 
     def __iter__(self) -> Iterator[np.ndarray]:
         if not is_video(self.file):
@@ -78,5 +103,7 @@ class Frames:
             yield cv2.cvtColor(frame, cv2.COLOR_BGR2RGB)
         if done == 0:
             raise FileError(Place(self.file), "it is damaged, or not a video")
-        if done < 0.9 * self.count:
-            raise FileError(Place(self.file), f"it ends after {done} of its {self.count} frames")
+        # AVI counts its frames. MP4 may count a few that it does not show, and the others only estimate.
+        slack = {".avi": 0, ".mp4": 3, ".m4v": 3, ".mov": 3}.get(self.file.suffix.lower(), 0.1 * self.count)
+        if done < self.count - slack:
+            raise FileError(Place(self.file), f"it has only {done} readable of its {self.count} frames")

@@ -10,14 +10,13 @@ from torch import Tensor
 
 from d2necks.engine.config import Config, refuse_interpolations
 from d2necks.engine.settings import SECTIONS
-from d2necks.engine.tensor_files import read_tensors
+from d2necks.engine.tensor_files import ZOO_FILES, read_tensors
 from d2necks.errors import UserError
 from d2necks.output import replacing
 
 FORMAT_VERSION = 1
 POINTER = "last_checkpoint"
 FINAL, BEST = "model_final.pth", "model_best.pth"
-ZOO_FILES = "model_final_*.pkl"
 
 
 def checkpoints(folder: Path) -> list[Path]:

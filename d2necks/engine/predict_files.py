@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 from detectron2.structures import Instances
 from tqdm import tqdm
 
-from d2necks.data.media import Frames, absolute, find_media, is_video
+from d2necks.data.media import DRAWN_VIDEO, Frames, absolute, find_media, is_video
 from d2necks.data.problems import FileError
 from d2necks.engine.predictor import Predictor
 from d2necks.errors import UserError
@@ -35,7 +35,7 @@ def _picture_names(names: Sequence[Path]) -> list[Path]:
     kept, drawn = taken.copy(), []
     for name in names:
         if name not in kept:
-            suffix = pictures.VIDEO_SUFFIX if is_video(name) else ".jpg"
+            suffix = DRAWN_VIDEO if is_video(name) else ".jpg"
             while (name := name.with_name(name.name + suffix)) in taken:
                 pass
             taken.add(name)

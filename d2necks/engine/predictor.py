@@ -1,5 +1,6 @@
 """Detections from a run folder, a checkpoint or an export."""
 
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from os import PathLike
 from pathlib import Path
@@ -13,7 +14,8 @@ from tqdm import tqdm
 
 from d2necks.data.images import to_8_bits
 from d2necks.data.mapper import InferenceMapper
-from d2necks.data.media import Frames, find_media, is_video
+from d2necks.data.media import Frames, absolute, find_media, is_video
+from d2necks.data.problems import FileError
 from d2necks.engine.checkpoint import Checkpoint, find_checkpoint
 from d2necks.engine.hardware import Hardware
 from d2necks.engine.noise import silence_known_noise
@@ -45,6 +47,12 @@ def build_trained(checkpoint: Checkpoint, file: Path, trust: Sequence[str]) -> D
         detector = build(checkpoint.config["model"], "model")
     load_exactly(detector, checkpoint.model, file)
     return detector.eval()
+
+
+def _is_one_image(inputs: object) -> bool:
+    if isinstance(inputs, str | PathLike):
+        return absolute(Path(inputs)).is_file() and not is_video(Path(inputs))
+    return isinstance(inputs, np.ndarray | Image.Image)
 
 
 class Predictor:
@@ -98,21 +106,31 @@ class Predictor:
             self.mapper = DataSettings(**checkpoint.config["data"]).inference_mapper
 
     def __call__(self, inputs: Input | Iterable[Input]) -> Any:
-        found = [result.instances for result in self.stream(inputs)]
-        path = Path(inputs).expanduser() if isinstance(inputs, str | PathLike) else None
-        one_image = (
-            (path.is_file() and not is_video(path)) if path else isinstance(inputs, np.ndarray | Image.Image)
-        )
-        return found[0] if one_image else found
+        """In a list, a file that cannot be read is named in a warning, and has None in its place."""
+        if _is_one_image(inputs):
+            return with_pred_masks(self.detect(next(self._images(inputs))[2]))
+        return [result and result.instances for result in self._results(inputs)]
 
     def stream(self, inputs: Input | Iterable[Input]) -> Iterator[Result]:
-        """One image or frame at a time, in constant memory. A long wait shows a progress bar."""
+        """One image or frame at a time, in constant memory. An unreadable file gives only a warning."""
+        return filter(None, self._results(inputs))
+
+    def _results(self, inputs: Any) -> Iterator[Result | None]:
         alone = isinstance(inputs, str | PathLike | np.ndarray | Image.Image) or not isinstance(
             inputs, Iterable
         )
-        images = (image for item in ([inputs] if alone else inputs) for image in self._images(item))  # type: ignore[union-attr]
-        for file, frame, image in tqdm(images, unit="image", delay=2, leave=False, disable=None):
-            yield Result(file, frame, image, with_pred_masks(self.detect(image)))
+        with tqdm(unit="image", delay=2, leave=False, disable=None) as bar:
+            for given in [inputs] if alone else inputs:
+                for item in (
+                    find_media([Path(given)]).values() if isinstance(given, str | PathLike) else [given]
+                ):
+                    try:
+                        for file, frame, image in self._images(item):
+                            yield Result(file, frame, image, with_pred_masks(self.detect(image)))
+                            bar.update()
+                    except FileError as error:
+                        warnings.warn(f"{error} What cannot be read is skipped.", stacklevel=3)
+                        yield None
 
     def detect(self, image: np.ndarray) -> Instances:
         """For one RGB image. Masks stay small: `box_masks` has each one's probabilities within its box."""
@@ -127,13 +145,13 @@ class Predictor:
 
     def _images(self, item: Any) -> Iterator[tuple[Path | None, int | None, np.ndarray]]:
         if isinstance(item, str | PathLike):
-            for file in find_media([Path(item)]).values():
-                for index, image in enumerate(Frames(file)):
-                    yield file, index if is_video(file) else None, image
+            file = absolute(Path(item))
+            for index, image in enumerate(Frames(file)):
+                yield file, index if is_video(file) else None, image
         elif isinstance(item, Image.Image):
             upright = ImageOps.exif_transpose(item)
-            if upright.mode.startswith("I;16"):  # Converting would clip it to white.
-                upright = Image.fromarray(to_8_bits(np.asarray(upright)))
+            if upright.mode.startswith("I"):  # Converting would clip it to white.
+                upright = Image.fromarray(to_8_bits(np.asarray(upright).clip(0, 2**16 - 1)))
             yield None, None, np.asarray(upright.convert("RGB"))
         elif isinstance(item, np.ndarray) and item.dtype == np.uint8 and item.shape[2:] == (3,) and item.size:
             yield None, None, item[..., ::-1] if self.channel_order == "BGR" else item

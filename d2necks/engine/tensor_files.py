@@ -1,6 +1,8 @@
 """Reading files of weights. Nothing in one is run: any object but a tensor or a plain value is left inert."""
 
 import codecs
+import hashlib
+import io
 import json
 import pickle
 import pickletools
@@ -16,6 +18,7 @@ from safetensors.torch import load_file
 
 from d2necks.errors import UserError
 
+ZOO_FILES = f"model_final_{'[0-9a-f]' * 6}.pkl"
 DESCRIPTION = "d2necks"
 """In an export, the key of the JSON of all that a checkpoint has beside its tensors."""
 
@@ -58,10 +61,16 @@ def _tensor(array: Inert) -> torch.Tensor:
     return torch.from_numpy(values.reshape(shape, order="F" if fortran else "C").copy())
 
 
+def zoo_name(content: bytes) -> str:
+    return f"model_final_{hashlib.md5(content, usedforsecurity=False).hexdigest()[:6]}.pkl"
+
+
 def _read_zoo(file: Path) -> Any:
     """Detectron2's `.pkl`: NumPy arrays under "model"."""
-    with file.open("rb") as stream:
-        content = _ZooUnpickler(stream, encoding="latin1").load()
+    stored = file.read_bytes()
+    content = _ZooUnpickler(io.BytesIO(stored), encoding="latin1").load()
+    if DESCRIPTION in content and file.match(ZOO_FILES) and file.name != zoo_name(stored):
+        raise ValueError("the hash in its name is not its content's")
     tensors = {name: _tensor(array) for name, array in content.get("model", content).items()}
     return {**json.loads(content.get(DESCRIPTION, "{}")), "model": tensors}
 

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from detectron2.layers import paste_masks_in_image
 from detectron2.structures import Boxes, Instances
-from torch import Tensor
 
 OVERLAP = 0.2
 """The least share of a tile's side that the next one repeats."""
@@ -55,51 +54,47 @@ def _area(boxes: np.ndarray) -> np.ndarray:
 
 
 def _merge(found: Instances, views: np.ndarray, view_of: np.ndarray, seam: float) -> Instances:
-    """Two boxes of a class, from two views, are one object if they agree on the part that both views see.
+    """Two boxes of a class, from two views, are one object if they agree wherever both can be trusted.
 
-    The best of them that no seam cuts stands for the object. If all are cut, their union does.
+    A box that no seam cuts is trusted everywhere, and the best such box stands for its object. A cut one is
+    trusted only within its view. If all of an object's boxes are cut, their union stands for it.
     """
     boxes, classes, seen = found.pred_boxes.tensor.numpy().copy(), found.pred_classes.numpy(), views[view_of]
     cut = ((np.abs(boxes - seen) < seam) & (seen != views[0])).any(1)
+    trusted = np.where(cut[:, None], seen, views[0])
     neighbours = [np.flatnonzero((_area(_overlap(view, views)) > 0)[view_of]) for view in views]
-    free, scores, kept = np.ones(len(boxes), bool), found.scores.numpy(), []
-    for leader in np.argsort(-scores, kind="stable").tolist():
+    free, scores, groups = np.ones(len(boxes), bool), found.scores.numpy(), []
+    # Whole boxes lead: the tiles' first, since the view of the whole image is coarse.
+    for leader in np.lexsort((-scores, view_of == 0, cut)).tolist():
         if not free[leader]:
             continue
-        free[leader], group = False, [leader]
-        for member in group:  # It grows, from piece to piece of a long object.
+        free[leader], group = False, {view_of[leader]: leader}
+        pending = [leader]
+        for member in pending:  # It grows, from piece to piece of a long object.
             near = neighbours[view_of[member]]
-            near = near[free[near] & (classes[near] == classes[leader]) & (view_of[near] != view_of[member])]
-            ours, theirs = _overlap(boxes[member], seen[near]), _overlap(boxes[near], seen[member])
+            near = near[free[near] & (classes[near] == classes[leader])]
+            ours, theirs = _overlap(boxes[member], trusted[near]), _overlap(boxes[near], trusted[member])
             shared = _area(_overlap(ours, theirs))
-            same = near[shared > SAME_IOU * (_area(ours) + _area(theirs) - shared)]
-            # Whole boxes do not chain, or a row of close objects would become one.
-            same = same if member == leader or cut[member] else same[cut[same]]
-            free[same] = False
-            group += same.tolist()
-        uncut = [member for member in group if not cut[member]]
-        # A view of the whole image is coarse, so it stands for an object only if no tile can.
-        kept.append(
-            _stand_for(found, group, max(uncut, key=lambda i: (view_of[i] > 0, scores[i]), default=None))
-        )
-    merged = found[torch.tensor([index for index, _ in kept], dtype=torch.int64)]
-    merged.scores = found.scores[[leader for _, leader in kept]]
-    return merged
+            ious = shared / (_area(ours) + _area(theirs) - shared).clip(min=1e-9)
+            for other in near[np.argsort(-ious, kind="stable")[: (ious > SAME_IOU).sum()]].tolist():
+                if group.setdefault(view_of[other], other) == other:  # A view sees an object once.
+                    free[other] = False
+                    pending += [other] if cut[leader] else []
+        groups.append(list(group.values()))
+        if cut[leader] and len(group) > 1:
+            _join(found, groups[-1])
+    merged = found[torch.tensor([group[0] for group in groups], dtype=torch.int64)]
+    merged.scores = found.scores.new_tensor([scores[group].max() for group in groups])
+    return merged[merged.scores.argsort(descending=True, stable=True)]
 
 
-def _stand_for(found: Instances, group: list[int], uncut: int | None) -> tuple[int, int]:
-    """The detection that has the object's box and mask (changed, for a union), and the one with its score."""
-    if uncut is not None or len(group) == 1:
-        return group[0] if uncut is None else uncut, group[0]
+def _join(found: Instances, group: list[int]) -> None:
+    """Make the first of these pieces their union."""
     pieces = found.pred_boxes.tensor[group]
     union = torch.cat([pieces[:, :2].amin(0), pieces[:, 2:].amax(0)])
     if found.has("box_masks"):
-        found.box_masks[group[0]] = _joined(found.box_masks[group], pieces, union)
+        side = found.box_masks.shape[-1]
+        within = (pieces - union[:2].repeat(2)) * (side / (union[2:] - union[:2])).repeat(2)
+        pasted = paste_masks_in_image(found.box_masks[group], within, (side, side), threshold=-1)
+        found.box_masks[group[0]] = pasted.amax(0) / 255
     found.pred_boxes.tensor[group[0]] = union
-    return group[0], group[0]
-
-
-def _joined(masks: Tensor, pieces: Tensor, union: Tensor) -> Tensor:
-    side = masks.shape[-1]
-    within = (pieces - union[:2].repeat(2)) * (side / (union[2:] - union[:2])).repeat(2)
-    return paste_masks_in_image(masks, within, (side, side), threshold=-1).amax(0) / 255

@@ -10,15 +10,14 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from d2necks.data.images import SOFTWARE, was_drawn
+from d2necks.data.media import DRAWN_VIDEO, Frames, for_opencv
+from d2necks.data.problems import FileError
 from d2necks.errors import UserError
-from d2necks.output import make_folder, replacing
-
-VIDEO_SUFFIX = ".detections.mp4"
-"""A video has no EXIF, so its name shows that it was drawn."""
+from d2necks.output import make_folder, partial_name, replacing
 
 
 def may_be_replaced(picture: Path) -> bool:
-    if picture.name.endswith(VIDEO_SUFFIX):
+    if picture.name.endswith(DRAWN_VIDEO):
         return not picture.is_dir()
     return not picture.exists() or was_drawn(picture)
 
@@ -35,24 +34,36 @@ def save(drawn: Image.Image, picture: Path) -> None:
 @contextmanager
 def writer(file: Path, rate: float) -> Iterator[Callable[[Image.Image], None]]:
     """A function that saves a picture, or adds a frame to a video, which is kept even if it ends early."""
-    if not file.name.endswith(VIDEO_SUFFIX):
+    if not file.name.endswith(DRAWN_VIDEO):
         yield partial(save, picture=file)
         return
-    unfinished, video = file.with_name(f".partial.{file.name}"), cv2.VideoWriter()
+    unfinished, video, count = partial_name(file, ".mp4"), cv2.VideoWriter(), 0
 
     def add(drawn: Image.Image) -> None:
-        if not video.isOpened():
+        nonlocal count
+        if not count:
             make_folder(file.parent)
             speed = round(rate, 2) if 0 < rate < 1000 else 25
-            if not video.open(
-                str(unfinished), cv2.CAP_FFMPEG, cv2.VideoWriter.fourcc(*"mp4v"), speed, drawn.size
-            ):
-                raise UserError(f"cannot write the video {file}.")
+            with for_opencv(unfinished) as name:
+                if not video.open(name, cv2.CAP_FFMPEG, cv2.VideoWriter.fourcc(*"mp4v"), speed, drawn.size):
+                    raise UserError(f"cannot write the video {file}.")
         video.write(cv2.cvtColor(np.asarray(drawn), cv2.COLOR_RGB2BGR))
+        count += 1
+
+    def keep() -> None:
+        video.release()
+        if Frames(unfinished).count < count:  # OpenCV reports no failure to write.
+            raise UserError(f"cannot write the video {file}. Is the disk full?")
+        unfinished.replace(file)
 
     try:
         yield add
+    except (FileError, KeyboardInterrupt):
+        if count:
+            keep()
+        raise
+    else:
+        keep()
     finally:
-        if video.isOpened():
-            video.release()
-            unfinished.replace(file)
+        video.release()
+        unfinished.unlink(missing_ok=True)

@@ -55,3 +55,10 @@ def check_agreement(proto: onnx.ModelProto, model: Detector) -> None:
             raise UserError(
                 f"the ONNX graph disagrees with PyTorch at {width}x{height}, so nothing was written."
             )
+
+
+def check_without_detections(proto: onnx.ModelProto) -> None:
+    """Empty tensors are where a graph that is otherwise right fails."""
+    proto = copy.deepcopy(proto)
+    set_threshold(proto, 1.0)
+    OnnxDetector(proto.SerializeToString())([{"image": torch.zeros(3, *SIZES[0], dtype=torch.uint8)}])

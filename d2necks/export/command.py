@@ -1,5 +1,6 @@
 """What `d2necks export` does. A failure leaves an earlier export as it was."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -27,7 +28,7 @@ def export(
     model: Path, kind: str, output: Path, int8: bool, overrides: Sequence[str], trust: Sequence[str]
 ) -> Path:
     """Returns the file that holds the weights."""
-    output, file = output.expanduser(), find_checkpoint(model)
+    output, file = Path(os.path.expanduser(output)), find_checkpoint(model)  # noqa: PTH111 (a "~name" stays)
     if (int8 and kind != "onnx") or (overrides and not int8):
         raise UserError("--int8 is for --format onnx, and keys are only for the data of --int8.")
     if kind == "zoo":

@@ -15,6 +15,12 @@ def _unflatten(x: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
     return x.reshape(*x.shape[:dim], *sizes, *x.shape[dim + 1 :])
 
 
+def _reshape(x: Tensor, *shape: Any) -> Tensor:
+    """To the shape of a table that may have no rows. ONNX Runtime would optimise it to (0, -1), and fail."""
+    table = len(shape) == 1 and isinstance(shape[0], torch.Size) and len(shape[0]) == 2
+    return x.reshape(-1, int(shape[0][1])) if table else x.reshape(*shape)
+
+
 def _interpolate(x: Tensor, size: Sequence[int] | None = None, **options: Any) -> Tensor:
     if size is not None and options["mode"] == "area":
         # Padding makes the image and the levels that are averaged whole multiples of each other.
@@ -61,6 +67,7 @@ def _sigmoid(x: Tensor) -> Tensor:
 
 
 _STAND_INS: dict[Any, Callable[..., Any]] = {
+    Tensor.reshape: _reshape,
     Tensor.sigmoid: _sigmoid,
     Tensor.unflatten: _unflatten,
     Tensor.mT.__get__: lambda x: x.transpose(-1, -2),  # type: ignore[attr-defined]

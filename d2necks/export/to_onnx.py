@@ -12,7 +12,7 @@ from d2necks.engine.onnx_model import FORMAT_VERSION
 from d2necks.engine.settings import DataSettings
 from d2necks.errors import UserError
 from d2necks.export import int8
-from d2necks.export.agreement import SIZES, check_agreement
+from d2necks.export.agreement import SIZES, check_agreement, check_without_detections
 from d2necks.export.graph import trace
 from d2necks.modeling import Detector
 
@@ -60,4 +60,5 @@ def to_onnx(model: Detector, checkpoint: Checkpoint, int8_config: Config | None)
                 f"{name:<8} AP {result['bbox']:.2f}{masks}  {result['ms']:.1f} ms an image  "
                 f"{proto.ByteSize() / 1e6:.1f} MB"
             )
+    check_without_detections(proto)
     return proto.SerializeToString()

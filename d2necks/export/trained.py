@@ -1,6 +1,7 @@
 """A trained model that is to be exported, with what is known about its run."""
 
 import json
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,17 +10,16 @@ import torch
 from d2necks.engine.checkpoint import FORMAT_VERSION, Checkpoint
 from d2necks.engine.config import load_config
 from d2necks.engine.run_folder import RunFolder
+from d2necks.errors import UserError
 
 
 def for_export(checkpoint: Checkpoint, file: Path) -> Checkpoint:
     """Without the optimiser, and with the AP that its run measured at its step, if the run is beside it."""
     folder = RunFolder(file.parent)
-    ours = (
-        folder.config.is_file()
-        and folder.metrics.is_file()
-        and load_config(folder.config) == checkpoint.config
-    )
-    scores = checkpoint.scores or (folder.scores_at(checkpoint.steps_done) if ours else {})
+    scores = checkpoint.scores
+    with suppress(UserError):  # What is beside it may be another program's.
+        if not scores and folder.config.is_file() and load_config(folder.config) == checkpoint.config:
+            scores = folder.scores_at(checkpoint.steps_done)
     return replace(checkpoint, trainer={}, scores=scores)
 
 

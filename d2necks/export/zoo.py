@@ -1,13 +1,12 @@
 """A folder as Detectron2's model zoo has it: a `.pkl` named with its hash, the config, and a model card."""
 
-import hashlib
 import pickle
 from pathlib import Path
 
 import yaml
 
-from d2necks.engine.checkpoint import ZOO_FILES, Checkpoint
-from d2necks.engine.tensor_files import DESCRIPTION
+from d2necks.engine.checkpoint import Checkpoint
+from d2necks.engine.tensor_files import DESCRIPTION, ZOO_FILES, zoo_name
 from d2necks.errors import UserError, some
 from d2necks.export.card import TITLE, model_card
 from d2necks.export.trained import described, tensors
@@ -22,7 +21,9 @@ def check_zoo_folder(folder: Path) -> None:
         raise UserError(f"{folder} is a file, and --format zoo writes a folder. Choose another --output.")
     present = set(folder.glob("[!.]*"))
     earlier = folder / CARD in present and (folder / CARD).read_bytes().startswith(TITLE.encode())
-    if others := present - ({folder / CARD, folder / CONFIG, *folder.glob(ZOO_FILES)} if earlier else set()):
+    if others := present - (
+        {folder / CARD, folder / CONFIG, *filter(Path.is_file, folder.glob(ZOO_FILES))} if earlier else set()
+    ):
         raise UserError(
             f"{folder} holds other files ({some(sorted(f.name for f in others))}). Choose another --output."
         )
@@ -33,7 +34,7 @@ def write_zoo(checkpoint: Checkpoint, folder: Path) -> Path:
     content = pickle.dumps(
         {"model": arrays, "__author__": "d2necks", DESCRIPTION: described(checkpoint)}, protocol=4
     )
-    name = ZOO_FILES.replace("*", hashlib.md5(content, usedforsecurity=False).hexdigest()[:6])
+    name = zoo_name(content)
     files = {
         name: content,
         CONFIG: yaml.safe_dump(checkpoint.config, encoding="utf-8", allow_unicode=True, sort_keys=False),

@@ -1,6 +1,7 @@
 """Globs and videos, in the command and in Python."""
 
 import os
+import shutil
 
 import cv2
 import numpy as np
@@ -11,7 +12,7 @@ from d2necks.data.images import read_image
 from d2necks.data.media import Frames
 from d2necks.engine.predict_files import predict_files
 from tests.cli.test_predict import predict, results_in
-from tests.helpers import assert_same_detections, only_error
+from tests.helpers import assert_same_detections, only_error, with_files_limited_to
 
 
 @pytest.fixture
@@ -56,6 +57,37 @@ def test_a_glob(shapes, trained, tmp_path):
     names = {f"{split}/{split}_000{i}.jpg" for split in ("train", "val") for i in (1, 2)}
     assert {r["file_name"] for r in results_in(tmp_path)} == names
     assert len(Predictor(trained)(str(pattern))) == 4
+
+
+def test_a_folder_with_brackets_is_not_a_pattern(shapes, trained, tmp_path):
+    for folder, name in (("trip [2024]", "a.jpg"), ("trip 2", "b.jpg")):
+        (tmp_path / folder).mkdir()
+        shutil.copy(shapes / "images/val/val_0001.jpg", tmp_path / folder / name)
+    assert [result.file.name for result in Predictor(trained).stream(tmp_path / "trip [2024]/*.jpg")] == [
+        "a.jpg"
+    ]
+
+
+def test_in_python_an_unreadable_image_loses_no_other(shapes, trained, tmp_path):
+    (tmp_path / "a.jpg").touch()
+    with pytest.warns(UserWarning, match=r"a.jpg: it is damaged"):
+        first, second = Predictor(trained)([tmp_path / "a.jpg", shapes / "images/val/val_0001.jpg"])
+    assert first is None
+    assert len(second) > 0
+
+
+def test_names_that_are_not_utf_8(trained, video, tmp_path):
+    renamed, output = video.rename(video.with_name("caf\udce9.avi")), tmp_path / "\udce9"
+    assert predict(trained, renamed, output=output) == 0
+    assert len(list(Frames(output / f"{renamed.name}.detections.mp4"))) == 9
+
+
+def test_a_video_that_cannot_be_written_leaves_the_earlier_one(trained, video, tmp_path):
+    assert predict(trained, video, output=tmp_path / "out") == 0
+    drawn = next((tmp_path / "out").glob("*.mp4"))
+    before = drawn.read_bytes()
+    result = with_files_limited_to(len(before) // 2, "predict", trained, video, "--output", tmp_path / "out")
+    assert (result.returncode, drawn.read_bytes()) == (1, before)
 
 
 def test_opencv_s_arrays(shapes, trained):

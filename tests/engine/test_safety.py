@@ -28,6 +28,7 @@ from tests.helpers import (
     train,
     train_arguments,
     weights_of,
+    with_files_limited_to,
 )
 
 
@@ -100,12 +101,9 @@ def test_a_killed_run_ends_as_an_unbroken_one(shapes, tmp_path, more):
 
 
 def test_a_save_that_fails_part_way_loses_nothing(shapes, trained, tmp_path):
-    """A limit on a file's size fails a write as a full disk does."""
     run = shutil.copytree(trained, tmp_path / "run")
     (run / "model_final.pth").unlink()
     before = {file: content for file, content in contents_of(run).items() if file.suffix == ".pth"}
-    limit = "resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, 500_000))"
-    limited = f"import resource, sys, d2necks.cli; {limit}; sys.exit(d2necks.cli.main())"
     arguments = [
         "train",
         "--resume",
@@ -113,7 +111,7 @@ def test_a_save_that_fails_part_way_loses_nothing(shapes, trained, tmp_path):
         "train.checkpoint_period=1",
         "train.keep_checkpoints=1",
     ]
-    result = run_process(sys.executable, "-c", limited, *arguments)
+    result = with_files_limited_to(500_000, *arguments)
     assert (result.returncode, result.stderr) == (
         1,
         f"error: cannot write {run}/model_0000100.pth: File too large.\n",

@@ -54,6 +54,13 @@ def test_each_object_is_found_once_and_whole(seed, whole_image_sees):
     ).all()
 
 
+def test_large_neighbours_that_both_fill_an_overlap_stay_two():
+    image = np.zeros((760, 760, 3), np.uint8)
+    image[123:272, 27:294], image[226:354, 207:433] = 1, 2
+    found = detect_in_tiles(image, 300, by_colour)
+    assert found.pred_boxes.tensor.tolist() == [[207, 226, 433, 354], [27, 123, 294, 272]]
+
+
 @pytest.mark.parametrize(("height", "width"), [(100, 100), (160, 161), (90, 1000), (3000, 4000)])
 def test_the_tiles_cover_the_image_and_overlap(height, width):
     covered = np.zeros((height, width), bool)

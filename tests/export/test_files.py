@@ -4,7 +4,6 @@ import hashlib
 import os
 import pickle
 import shutil
-import sys
 
 import pytest
 import torch
@@ -22,8 +21,8 @@ from tests.helpers import (
     metrics_of,
     only_error,
     random_input,
-    run_process,
     train,
+    with_files_limited_to,
 )
 
 OUTPUTS = {"zoo": "zoo", "safetensors": "model.safetensors"}
@@ -89,7 +88,7 @@ def test_an_export_replaces_only_an_earlier_export(trained, tmp_path, capsys):
     for model in (trained / "model_0000049.pth", trained):
         assert export(model, "zoo", tmp_path / "zoo") == 0
     assert len(contents_of(tmp_path / "zoo")) == 3
-    (tmp_path / "zoo/notes.txt").touch()
+    (tmp_path / "zoo/model_final_mine.pkl").touch()
     for kind, output in (
         ("zoo", tmp_path / "zoo"),
         ("zoo", trained),
@@ -105,17 +104,8 @@ def test_an_export_replaces_only_an_earlier_export(trained, tmp_path, capsys):
 def test_an_export_that_fails_part_way_leaves_the_earlier_one(trained, tmp_path, kind):
     assert export(trained / "model_0000049.pth", kind, tmp_path / OUTPUTS[kind]) == 0
     before = contents_of(tmp_path)
-    limit = "resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, 500_000))"
-    limited = f"import resource, sys, d2necks.cli; {limit}; sys.exit(d2necks.cli.main())"
-    result = run_process(
-        sys.executable,
-        "-c",
-        limited,
-        "export",
-        trained,
-        f"--format={kind}",
-        "--output",
-        tmp_path / OUTPUTS[kind],
+    result = with_files_limited_to(
+        500_000, "export", trained, f"--format={kind}", "--output", tmp_path / OUTPUTS[kind]
     )
     assert (result.returncode, len(result.stderr.splitlines())) == (1, 1)
     assert contents_of(tmp_path) == before
