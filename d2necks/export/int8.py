@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import onnx
 import torch
+from onnx import numpy_helper
 from onnxruntime import quantization
 
 from d2necks.data.dataset import Dataset, Split
@@ -22,6 +23,8 @@ from d2necks.engine.stopping import StopRequest
 from d2necks.export.equalising import Stream, equalise, streams
 
 CALIBRATION_IMAGES, TIMED_IMAGES = 64, 20
+WEIGHT_STEPS = 64
+"""Each side of 0. With all 8 bits, sums of products would overflow on a CPU that has no VNNI."""
 _LAST_LAYERS = (
     "cls_score",
     "bbox_pred",
@@ -59,10 +62,29 @@ def _chosen(proto: onnx.ModelProto, between: list[Stream]) -> list[str]:
     return [name for name in names if not any(part in name for part in _LAST_LAYERS)]
 
 
+def rounded(weight: np.ndarray) -> np.ndarray:
+    """A convolution's weights on the quantiser's own grid, so that it keeps them.
+
+    Neighbouring pixels are alike, so what counts most is the sum of a kernel's errors. The taps that were
+    nearest to a tie are rounded the other way until that sum is under half a step (Guo et al., 2022).
+    """
+    step = np.abs(weight).max((1, 2, 3), keepdims=True).clip(min=1e-12) / WEIGHT_STEPS
+    exact = (weight / step).reshape(*weight.shape[:2], -1)
+    errors = exact.round() - exact
+    excess = errors.sum(2, keepdims=True).round()
+    rank = np.argsort(np.argsort(-errors * np.sign(excess), 2), 2)
+    steps = exact.round() - np.sign(excess) * (rank < np.abs(excess))
+    return (steps.reshape(weight.shape) * step).astype(np.float32)
+
+
 def quantise(proto: onnx.ModelProto, split: Split, mapper: InferenceMapper) -> onnx.ModelProto:
     proto = copy.deepcopy(proto)
     between = streams(proto)
     equalise(proto, between, _feeds(split, mapper))
+    chosen = _chosen(proto, between)
+    weights = {node.input[1] for node in proto.graph.node if node.op_type == "Conv" and node.name in chosen}
+    for tensor in (tensor for tensor in proto.graph.initializer if tensor.name in weights):
+        tensor.CopyFrom(numpy_helper.from_array(rounded(numpy_helper.to_array(tensor)), tensor.name))
     logging.disable(logging.WARNING)  # It advises a preparation that a traced graph does not need.
     try:
         with tempfile.TemporaryDirectory() as folder:
@@ -72,9 +94,10 @@ def quantise(proto: onnx.ModelProto, split: Split, mapper: InferenceMapper) -> o
                 source,
                 result,
                 _Images(_feeds(split, mapper)),
-                nodes_to_quantize=_chosen(proto, between),
+                nodes_to_quantize=chosen,
                 op_types_to_quantize=["Conv", "Add", "Relu", "MaxPool"],
                 per_channel=True,
+                reduce_range=True,
                 activation_type=quantization.QuantType.QUInt8,
             )
             return onnx.load(result)
