@@ -127,11 +127,12 @@ def test_two_ranks_evaluate_each_image_once(shapes, trained, tmp_path):
 def test_one_rank_s_bad_image_saves_the_run_and_gives_one_line(shapes, tmp_path):
     root, run = shutil.copytree(shapes, tmp_path / "data"), tmp_path / "run"
     file = root / "images/train/train_0003.jpg"
-    file.write_bytes(file.read_bytes()[:2000])
+    # Its header and its end are whole, so the checks pass it.
+    file.write_bytes(file.read_bytes().partition(b"\xff\xc4")[0] + b"\xff\xd9")
     result = run_process(*TRAIN_NET, "--num-gpus=2", *train_arguments(root, run, "train.max_iter=16"))
     (line,) = result.stderr.splitlines()
     assert result.returncode == 1
-    assert line.startswith(f"error: cannot decode the image {file}")
+    assert line.startswith(f"error: {file}: it is damaged")
     assert (run / (run / "last_checkpoint").read_text()).exists()
     file.unlink()
     assert train(root, run, "train.max_iter=16", "--resume") == 0

@@ -51,6 +51,8 @@ def test_builds_at_full_size_and_survives_yaml(name, tmp_path):
 @every_config
 def test_takes_a_step_with_every_parameter_and_predicts(name, request):
     config = small_config(name, shrink=not request.config.getoption("--full-size"))
+    if "drop_path" in (bottom_up := config["model"]["backbone"]["bottom_up"]):
+        bottom_up["drop_path"] = 0.0  # A block that is dropped for the whole batch has a gradient of 0.
     model = awaken(build(config["model"], "model"))
     for key, tensor in model.state_dict().items():
         if key.endswith("conv3.norm.weight"):

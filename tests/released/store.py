@@ -16,7 +16,8 @@ from d2necks.cli import main
 from d2necks.data.shapes import write_shapes
 
 IMAGE = "data/images/val/val_0000.jpg"
-WIDTHS = {"atss": [4, 8, 16], "faster_rcnn": [2, 4, 8, 16]}
+# With only AVX2, torch 2.10 crashes on a strided 1x1 of under 8 channels in channels-last.
+WIDTHS = {"atss": [16, 32, 64], "faster_rcnn": [8, 16, 32, 64]}
 
 
 def write_data():
@@ -27,7 +28,7 @@ def command(name):
     heads = ["model.roi_heads.fc_dims=[8]", "model.roi_heads.score_threshold=0"]
     return [
         *("train", f"--config-file=MSBA/{name}_bft_R_50_1x.py", "data.root=data", f"train.output_dir={name}"),
-        *("model.backbone.bottom_up.depth=10", "model.backbone.bottom_up.width=2", "train.from_scratch=True"),
+        *("model.backbone.bottom_up.depth=10", "model.backbone.bottom_up.width=8", "train.from_scratch=True"),
         *(f"model.backbone.necks.0.in_channels={WIDTHS[name]}", "model.backbone.necks.0.out_channels=8"),
         *(["model.head.score_threshold=0"] if name == "atss" else heads),
         *("data.augmentations.0.short=96", "data.test_size=[96,96]", "model.max_detections=5"),

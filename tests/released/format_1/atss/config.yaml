@@ -27,12 +27,12 @@ model:
       norm: BN
       freeze_at: 0
       _target_: d2necks.modeling.ResNet
-      width: 2
+      width: 8
     necks:
     - in_channels:
-      - 4
-      - 8
       - 16
+      - 32
+      - 64
       out_channels: 8
       first_level: 3
       extra_levels: conv

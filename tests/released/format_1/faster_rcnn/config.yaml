@@ -28,13 +28,13 @@ model:
       norm: BN
       freeze_at: 0
       _target_: d2necks.modeling.ResNet
-      width: 2
+      width: 8
     necks:
     - in_channels:
-      - 2
-      - 4
       - 8
       - 16
+      - 32
+      - 64
       out_channels: 8
       first_level: 2
       extra_levels: subsample
