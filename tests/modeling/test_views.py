@@ -33,7 +33,9 @@ def test_with_flips_a_mirrored_image_gives_mirrored_detections(name, vote):
 
 
 def test_a_size_s_boxes_return_to_the_image_s_pixels_if_within_its_range():
-    model = small_model("baselines/atss_R_50_1x.py", "model.max_detections=None", "model.head.nms_threshold=1")
+    model = small_model(
+        "baselines/atss_R_50_1x.py", "model.max_detections=None", "model.head.nms_threshold=1"
+    )
     first, second = (detect(model, InferenceMapper(size)).pred_boxes for size in ([96, 128], [192, 256]))
     wanted = torch.cat([first.tensor, second.tensor[2 * second.area().sqrt() > 100]])
     assert len(first) < len(wanted) < len(first) + len(second)
