@@ -12,6 +12,7 @@ setup(
         "d2necks.configs",
         *(f"d2necks.configs.{folder}" for folder in config_folders),
     ],
+    package_data={"d2necks.evaluation.pages": ["templates/*.html"]},
     package_dir={
         "d2necks": "d2necks",
         "msba": "projects/MSBA/msba",

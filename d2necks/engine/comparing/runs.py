@@ -1,0 +1,106 @@
+"""A comparison's runs, each in a folder that is named after all that its result depends on."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from itertools import count
+from pathlib import Path
+
+import yaml
+from tqdm import tqdm
+
+from d2necks.data.layout import LAYOUT_KEYS
+from d2necks.engine.checkpoint import FINAL, Checkpoint
+from d2necks.engine.config import Config, leaves, resolve
+from d2necks.engine.plan import Plan
+from d2necks.engine.resume import latest_readable
+from d2necks.engine.run_folder import RunFolder
+from d2necks.engine.weights import locate
+from d2necks.output import make_folder, replacing
+
+# These change no result, or only through the data, the weights or the steps, which are compared instead.
+_INCIDENTAL = (
+    *(f"data.{key}" for key in ("root", "workers", "skip_bad", *LAYOUT_KEYS)),
+    *(f"train.{key}" for key in ("output_dir", "epochs", "max_iter", "keep_checkpoints")),
+    *(f"train.{key}_period" for key in ("checkpoint", "eval", "log")),
+    "train.activation_checkpointing",
+)
+
+
+@dataclass(frozen=True)
+class Run:
+    neck: str
+    plan: Plan
+    steps_done: int
+    """When it was looked for."""
+
+    @property
+    def title(self) -> str:
+        return f"{self.neck}, seed {self.plan.train.seed}"
+
+    @property
+    def final(self) -> Path:
+        return self.plan.folder.path / FINAL
+
+    def scores(self) -> dict[str, float]:
+        """At the last step. There are none until the run has finished."""
+        return self.plan.folder.scores_at(self.plan.steps)
+
+    @property
+    def finished(self) -> bool:
+        return self.steps_done == self.plan.steps and bool(self.scores())
+
+    def write_config(self) -> None:
+        """Then `train --resume` starts the run, or goes on with it."""
+        make_folder(self.plan.folder.path)
+        with replacing(self.plan.folder.config) as stream:
+            yaml.safe_dump(self.plan.config, stream, encoding="utf-8", allow_unicode=True, sort_keys=False)
+
+
+def _essentials(config: Config) -> dict[str, object]:
+    return {key: value for key, value in leaves(config) if key not in _INCIDENTAL}
+
+
+def _files_digest(files: Iterable[str | Path]) -> str:
+    digest = hashlib.sha256()
+    for file in tqdm(list(files), "reading the data", unit="file", delay=2, leave=False, disable=None):
+        with Path(file).open("rb") as stream:
+            digest.update(hashlib.file_digest(stream, "sha256").digest())
+    return digest.hexdigest()
+
+
+class Shelf:
+    """Finds the runs of one data set and one set of starting weights, and places new ones beside them."""
+
+    def __init__(self, folder: Path, base: Plan) -> None:
+        self.folder = folder
+        dataset, start = base.dataset, base.train.init_checkpoint
+        files = [
+            *dataset.train.files.tolist(),
+            *dataset.val.files.tolist(),
+            *([locate(start)] if start else []),
+        ]
+        files += sorted(base.semantic_maps.folder.glob("*.png")) if base.semantic_maps else []
+        self.labels = dataset.digest(), dataset.digest(of_val=True)
+        # Batch norms take their statistics from one rank's share, so the ranks count too.
+        self.inputs = [*self.labels, _files_digest(files), base.steps, base.cluster.world_size]
+
+    def _is_of(self, checkpoint: Checkpoint, plan: Plan) -> bool:
+        """A user may have resumed the run by hand, with another learning rate or other labels."""
+        same_labels = (checkpoint.data_digest, checkpoint.val_digest) == self.labels
+        return same_labels and _essentials(resolve(checkpoint.config)) == _essentials(plan.config)
+
+    def run(self, neck: str, plan: Plan, seed: int) -> Run:
+        """Nothing is written."""
+        train = plan.config["train"] | {"seed": seed}
+        essentials = json.dumps([_essentials(plan.config | {"train": train}), self.inputs], sort_keys=True)
+        name = f"{neck}-seed{seed}-{hashlib.sha256(essentials.encode()).hexdigest()[:10]}"
+        for number in count(1):
+            folder = RunFolder(self.folder / (name if number == 1 else f"{name}-{number}"))
+            config = plan.config | {"train": train | {"output_dir": str(folder.path)}}
+            own = replace(plan, config=config, folder=folder)
+            _, checkpoint, _ = latest_readable(folder)
+            if checkpoint is None or self._is_of(checkpoint, own):
+                break
+        return Run(neck, own, checkpoint.steps_done if checkpoint else 0)
