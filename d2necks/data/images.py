@@ -39,6 +39,13 @@ def to_8_bits(values: np.ndarray) -> np.ndarray:
     return (values >> (0 if peak < 2**8 else 4 if peak < 2**12 else 8)).astype(np.uint8)
 
 
+def contiguous(image: np.ndarray) -> np.ndarray:
+    """A flip gives a view that runs backwards, which OpenCV copies ten times as fast as NumPy."""
+    if image.strides[1] < 0 and image.dtype == np.uint8 and image.shape[2:] in ((), (3,)):
+        return cv2.flip(image[:, ::-1], 1)
+    return np.ascontiguousarray(image)
+
+
 def read_image(file: str | Path, ignore_exif: bool = False) -> np.ndarray:
     """RGB (H, W, 3) in uint8."""
     read_header(file)

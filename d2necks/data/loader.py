@@ -6,13 +6,13 @@ where the run was resumed.
 
 import math
 import os
-import pickle
 import random
 import signal
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import starmap
 from typing import Any
 
 import cv2
@@ -21,9 +21,12 @@ import torch
 from torch.utils import data
 
 from d2necks.data.dataset import Split, trainable
+from d2necks.data.handover import Receipt, Trays
 from d2necks.data.mapper import InferenceMapper, TrainingMapper, read_labelled
 from d2necks.errors import UserError
 
+PREFETCH = 2
+"""Batches for each worker."""
 Batch = list[dict[str, Any]]
 Draw = tuple[int, int]
 """An image's index, and the seed of its augmentation."""
@@ -99,19 +102,17 @@ def _val_batch(split: Split, mapper: InferenceMapper, index: int) -> Batch:
 
 
 class _Jobs(data.Dataset):
-    """Returns a `UserError` instead of raising it, because the loader would wrap it in a traceback.
+    """Hands over a `UserError` instead of raising it, because the loader would wrap it in a traceback."""
 
-    Results travel as bytes. As tensors, each would hold a file descriptor and shared memory while it waits.
-    """
+    def __init__(self, make: Callable[[Any], Batch], trays: Trays) -> None:
+        self.make, self.trays = make, trays
 
-    def __init__(self, make: Callable[[Any], Batch]) -> None:
-        self.make = make
-
-    def __getitem__(self, job: Any) -> bytes:
+    def __getitem__(self, numbered: Any) -> Receipt:
+        number, job = numbered
         try:
-            return pickle.dumps(self.make(job))
+            return self.trays.put(number, self.make(job))
         except UserError as error:
-            return pickle.dumps(error)
+            return self.trays.put(number, error)
 
 
 def _start_worker(_: int) -> None:
@@ -133,16 +134,18 @@ def _load(make: Callable[[Any], Batch], jobs: Iterable[Any], workers: int) -> It
     if not workers:
         yield from map(make, jobs)
         return
+    trays = Trays(workers * PREFETCH + 1)  # The loader gives out the next job before it returns a batch.
     loader = data.DataLoader(
-        _Jobs(make),
+        _Jobs(make, trays),
         batch_size=None,
-        sampler=jobs,
+        sampler=enumerate(jobs),
         num_workers=workers,
+        prefetch_factor=PREFETCH,
         worker_init_fn=_start_worker,
         # In a spawned rank the default is to spawn, which would copy the data set into every worker.
         multiprocessing_context="fork" if sys.platform == "linux" else None,
     )
-    for batch in map(pickle.loads, loader):
+    for batch in starmap(trays.take, enumerate(loader)):
         if isinstance(batch, UserError):
             raise batch
         yield batch

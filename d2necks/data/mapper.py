@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 import torch
 from detectron2.data import transforms as T
-from detectron2.structures import BitMasks, Boxes, Instances
+from detectron2.structures import Boxes, Instances
 
-from d2necks.data import masks
 from d2necks.data.augmentations import Resize
 from d2necks.data.dataset import LabelledImage, trainable
-from d2necks.data.images import read_image
+from d2necks.data.images import contiguous, read_image
+from d2necks.data.packed_masks import PackedMasks
 from d2necks.data.semantic import SemanticMaps
 from d2necks.errors import UserError
 
 
 def _tensor(image: np.ndarray) -> torch.Tensor:
-    return torch.from_numpy(np.ascontiguousarray(image)).permute(2, 0, 1)
+    return torch.from_numpy(contiguous(image)).permute(2, 0, 1)
 
 
 def read_labelled(labelled: LabelledImage) -> np.ndarray:
@@ -88,32 +88,16 @@ class TrainingMapper:
             visible *= _areas(sample.boxes) / whole.clip(min=1e-9)
 
         size = sample.image.shape[:2]
-        boxes = Boxes(torch.as_tensor(sample.boxes, dtype=torch.float32))
-        keep = boxes.nonempty(threshold=0.01) & torch.from_numpy(visible >= self.min_visible)
-        classes = torch.tensor(objects["label"].tolist(), dtype=torch.int64)
-        instances = Instances(size, gt_boxes=boxes[keep], gt_classes=classes[keep])
+        boxes = sample.boxes.astype(np.float32)
+        keep = (boxes[:, 2:] - boxes[:, :2] > 0.01).all(1) & (visible >= self.min_visible)
+        instances = Instances(size, gt_boxes=Boxes(torch.from_numpy(boxes[keep])))
+        instances.gt_classes = torch.from_numpy(objects["label"][keep].copy())
         if labelled.masks is not None:
             kept = list(compress(compress(labelled.masks, used), keep))
-            instances.gt_masks = _transform_masks(kept, labelled, transform)
+            instances.gt_masks = PackedMasks.of(kept, labelled.height, labelled.width, transform)
         x = {"image": _tensor(sample.image), "instances": instances, "file_name": labelled.file}
         return x | ({"sem_seg": torch.from_numpy(sample.sem_seg.copy())} if self.semantic else {})
 
 
 def _areas(corners: np.ndarray) -> np.ndarray:
     return (corners[:, 2:] - corners[:, :2]).prod(1)
-
-
-def _transform_masks(stored: list[bytes], labelled: LabelledImage, transform: T.Transform) -> BitMasks:
-    """Eight at a time, as the bits of one label map."""
-    blank = np.zeros((labelled.height, labelled.width), np.uint8)
-    # Detectron2 pads a label map with 255.
-    inside = ~transform.apply_segmentation(blank)
-    result = np.empty((len(stored), *inside.shape), bool)
-    for start in range(0, len(stored), 8):
-        packed = np.zeros_like(blank, order="F")
-        for bit, mask in enumerate(stored[start : start + 8]):
-            packed |= masks.decode(mask, *blank.shape) << bit
-        moved = transform.apply_segmentation(np.ascontiguousarray(packed)) & inside
-        for bit, plane in enumerate(result[start : start + 8]):
-            np.not_equal(moved & (1 << bit), 0, out=plane)
-    return BitMasks(torch.from_numpy(result))

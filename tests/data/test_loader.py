@@ -6,12 +6,14 @@ import torch
 from detectron2.data import transforms as T
 from PIL import Image
 
+from d2necks.data import handover
 from d2necks.data.augmentations import RandomWindow, RandomZoom, Resize
 from d2necks.data.dataset import OBJECT, LabelledImage
 from d2necks.data.layout import load_dataset
 from d2necks.data.loader import epoch_batches, train_batches
 from d2necks.data.mapper import TrainingMapper
 from d2necks.errors import UserError
+from tests.helpers import shared
 
 MAPPER = TrainingMapper([RandomZoom(160, 0.6, 1.5), RandomWindow(96, focus=0.5), T.RandomFlip()])
 
@@ -81,3 +83,18 @@ def test_a_damaged_image_is_named_from_a_worker(shapes, tmp_path):
     (root / "images/train/train_0003.jpg").write_bytes(b"")
     with pytest.raises(UserError, match=r"^\S*train_0003.jpg: it is damaged"):
         list(train_batches(split, MAPPER, 64, range(1), 0, slice(None), 1))
+
+
+def flattened(batches):
+    fields = [(x["image"], x["instances"]) for batch in batches for x in batch]
+    return [(image, x.gt_boxes.tensor, x.gt_classes, x.gt_masks.tensor) for image, x in fields]
+
+
+@pytest.mark.parametrize("tray_bytes", [2**28, 40_000, 1])
+def test_workers_hand_over_whole_batches_that_stay_as_they_are(tray_bytes, monkeypatch):
+    """The trays are used many times over, and may hold all of a batch, a part or nothing."""
+    monkeypatch.setattr(handover, "TRAY_BYTES", tray_bytes)
+    split = load_dataset(shared("coco"), masks=True).train
+    direct, sent = (list(train_batches(split, MAPPER, 3, range(14), 0, slice(None), n)) for n in (0, 2))
+    torch.testing.assert_close(flattened(sent), flattened(direct), rtol=0, atol=0)
+    assert all(x["image"].numpy().flags.writeable for x in sent[0])
