@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from detectron2.modeling.poolers import ROIPooler
 from detectron2.structures import Boxes, Instances
 from torch import Tensor, nn
 
 from d2necks.errors import UserError
 from d2necks.modeling.heads.anchors import box_coder
 from d2necks.modeling.heads.mask import MaskHead
+from d2necks.modeling.heads.pooling import Pooler
 from d2necks.modeling.heads.roi import Features, RoIHeads
 from d2necks.modeling.heads.roi_stage import BoxPredictor
 from d2necks.modeling.heads.semantic import SemanticBranch
@@ -68,7 +68,7 @@ class CascadeHeads(RoIHeads):
     def prepare(self, features: Features) -> Features:
         return super().prepare(features) | ({} if self.semantic is None else self.semantic(features))
 
-    def pool(self, pooler: ROIPooler, features: Features, boxes: list[Boxes]) -> Tensor:
+    def pool(self, pooler: Pooler, features: Features, boxes: list[Boxes]) -> Tensor:
         pooled = super().pool(pooler, features, boxes)
         return pooled if self.semantic is None else pooled + self.semantic.pool(features, boxes, pooled)
 

@@ -5,14 +5,13 @@ from functools import partial
 from typing import Any
 
 import torch
-from detectron2.modeling.poolers import ROIPooler
 from detectron2.modeling.roi_heads.fast_rcnn import fast_rcnn_inference
 from detectron2.structures import Boxes, Instances
 from torch import Tensor, nn
 
-from d2necks.layers import at_least_float32
 from d2necks.modeling.heads import mask
 from d2necks.modeling.heads.anchors import box_coder
+from d2necks.modeling.heads.pooling import Pooler, poolable
 from d2necks.modeling.heads.roi_stage import BoxPredictor, Sampler, box_head
 
 Features = dict[str, Tensor]
@@ -47,9 +46,8 @@ class RoIHeads(nn.Module):
         super().__init__()
         self.num_classes, self.channels, self.levels, self.masks = num_classes, channels, tuple(levels), masks
         self.score_threshold, self.nms_threshold = score_threshold, nms_threshold
-        scales = [2.0**-level for level in levels]
-        self.box_pooler = ROIPooler(resolution, scales, 0, "ROIAlignV2")
-        self.mask_pooler = ROIPooler(mask.RESOLUTION, scales, 0, "ROIAlignV2")
+        self.box_pooler = Pooler(resolution, levels)
+        self.mask_pooler = Pooler(mask.RESOLUTION, levels)
         self.new_box_head = partial(box_head, channels, resolution, fc_dims)
         self.new_sampler = partial(
             Sampler,
@@ -60,10 +58,10 @@ class RoIHeads(nn.Module):
         )
 
     def prepare(self, features: Features) -> Features:
-        """The maps that are pooled. They are float32, as Detectron2 casts the boxes to the maps' dtype."""
-        return {f"roi{level}": at_least_float32(features[f"p{level}"]).contiguous() for level in self.levels}
+        """The maps that are pooled."""
+        return {f"roi{level}": poolable(features[f"p{level}"]) for level in self.levels}
 
-    def pool(self, pooler: ROIPooler, features: Features, boxes: list[Boxes]) -> Tensor:
+    def pool(self, pooler: Pooler, features: Features, boxes: list[Boxes]) -> Tensor:
         return pooler([features[f"roi{level}"] for level in self.levels], boxes)
 
     def losses(

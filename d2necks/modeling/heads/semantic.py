@@ -1,17 +1,18 @@
 """HTC's semantic branch: a segmentation of the whole image, whose features are added to each RoI's."""
 
 import torch
-from detectron2.modeling.poolers import ROIPooler
 from detectron2.structures import Boxes
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from d2necks.layers import at_least_float32, resize_like
 from d2necks.modeling.heads.mask import RESOLUTION
+from d2necks.modeling.heads.pooling import Pooler, poolable
 
 IGNORED = 255
 """The label of padding, and of pixels with no class."""
-STRIDE = 8
+LEVEL = 3
+STRIDE = 2**LEVEL
 LABELS = "semantic_labels"
 """The key, among the features, of a training batch's labels (N, H, W)."""
 
@@ -25,7 +26,7 @@ class SemanticBranch(nn.Module):
         self.convs = nn.ModuleList(nn.Conv2d(channels, channels, 3, padding=1) for _ in range(4))
         self.embedding = nn.Conv2d(channels, channels, 1)
         self.logits = nn.Conv2d(channels, classes, 1)
-        self.pooler = ROIPooler(RESOLUTION, [1 / STRIDE], 0, "ROIAlignV2")
+        self.pooler = Pooler(RESOLUTION, [LEVEL])
         for name, parameter in self.named_parameters():
             if name.endswith("weight"):
                 nn.init.kaiming_normal_(parameter, mode="fan_out")
@@ -40,7 +41,7 @@ class SemanticBranch(nn.Module):
         x = torch.stack(levels).sum(0)
         for conv in self.convs:
             x = conv(x).relu()
-        return {"semantic": x, "semantic_embedding": at_least_float32(self.embedding(x).relu()).contiguous()}
+        return {"semantic": x, "semantic_embedding": poolable(self.embedding(x).relu())}
 
     def pool(self, features: dict[str, Tensor], boxes: list[Boxes], like: Tensor) -> Tensor:
         pooled = self.pooler([features["semantic_embedding"]], boxes)
