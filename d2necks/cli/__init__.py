@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from d2necks.cli import check_data, compare, cost, demo, export, predict, train
+from d2necks.cli import check_data, compare, cost, demo, export, predict, report, train
 from d2necks.errors import HOW_TO_GET, Stopped, UserError
 from d2necks.output import printable
 
@@ -14,6 +14,7 @@ COMMANDS = {
     "predict": predict,
     "export": export,
     "cost": cost,
+    "report": report,
     "compare": compare,
     "demo": demo,
 }

@@ -135,7 +135,7 @@ def as_latex(comparison: Comparison) -> str:
                 " & ".join(map(_latex_cell, row)) + r" \\" for row in (table.header, *table.rows)
             )
             lines += [
-                *(r"\begin{table}", r"\centering\footnotesize\setlength{\tabcolsep}{3pt}"),
+                *(r"\begin{table}", r"\centering\footnotesize\setlength{\tabcolsep}{2.5pt}"),
                 rf"\caption{{{latex_text(f'{table.title}. {about}')}}}",
                 rf"\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}",
                 *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}", r"\end{table}"),

@@ -10,13 +10,14 @@ from d2necks.data.dataset import OBJECT, LabelledImage, Split
 from d2necks.data.layout import DataSource
 from d2necks.evaluation.coco_ap import average_precision
 from d2necks.evaluation.detections import Detections
+from d2necks.evaluation.error_analysis import analyse
 from tests.data.test_readers import write_coco
 from tests.helpers import shared
 
 NAMES = ["AP", "AP50", "AP75", "APs", "APm", "APl"]
 
 
-def ours(truth, results, max_detections=100, task="bbox"):
+def converted(truth, results, task="bbox"):
     labels = {c["id"]: index for index, c in enumerate(truth["categories"])}
     images, detections = [], []
     for image in sorted(truth["images"], key=lambda image: image["id"]):
@@ -33,8 +34,12 @@ def ours(truth, results, max_detections=100, task="bbox"):
         detections.append(
             Detections(np.reshape(rows, (-1, 6)), [r["segmentation"] for r in found] if segm else None)
         )
+    return Split.of(images), detections
+
+
+def ours(truth, results, max_detections=100, task="bbox"):
     names = [c["name"] for c in truth["categories"]]
-    return average_precision(Split.of(images), detections, names, max_detections, task)
+    return average_precision(*converted(truth, results, task), names, max_detections, task)
 
 
 def made_up(seed, objects=150):
@@ -81,9 +86,12 @@ def test_equals_pycocotools(seed):
 )
 def test_equals_stored_figures_on_real_labels(name, truth, results):
     folder, task = shared("eval"), "segm" if "segm" in results else "bbox"
-    found = ours(*(json.loads((folder / name / file).read_text()) for file in (truth, results)), task=task)
+    truth, results = (json.loads((folder / name / file).read_text()) for file in (truth, results))
+    found = ours(truth, results, task=task)
     expected = json.loads((folder / "expected.json").read_text())[f"{name}_{task}"]
     assert [found[key] / 100 for key in NAMES] == pytest.approx([expected[key] for key in NAMES], abs=1e-9)
+    reported = analyse(*converted(truth, results, task), len(truth["categories"]), 100, task).summary
+    assert {key: value / 100 for key, value in reported.items()} == pytest.approx(expected, abs=1e-9)
 
 
 def test_annotation_ids_from_0_do_not_lower_ap(tmp_path):
