@@ -98,7 +98,7 @@ class RPN(rpn.RPN):
         return self.predict_proposals(anchors, logits, deltas, images.image_sizes), losses
 
     def _sample(self, anchors: Tensor, target: Instances) -> tuple[Tensor, Tensor]:
-        """Each anchor's box and label: 1, 0, or -1 if it is not trained on, as none in the batch's padding is."""
+        """Each anchor's box and label: 1, 0, or -1 if it is not trained on, as in the batch's padding."""
         counted = self.anchor_generator.counted(anchors, target.image_size)
         if self.inside_only:
             height, width = target.image_size
