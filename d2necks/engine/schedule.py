@@ -1,6 +1,7 @@
 """The optimiser and its learning rate at each step."""
 
 import math
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -69,4 +70,9 @@ def build_optimizer(config: Config, model: nn.Module) -> optim.Optimizer:
             decayed &= not any(part in name for part in settings.no_decay)
             group = {"params": [], "lr_factor": factor} | ({} if decayed else {"weight_decay": 0.0})
             groups.setdefault((factor, decayed), group)["params"].append(parameter)
-    return build(config["optimizer"] | {"params": list(groups.values()), "lr": peak_lr(config)}, "optimizer")
+    given = config["optimizer"]
+    # Unfused, an update on a CPU passes over each tensor up to ten times.
+    fused = bool(re.fullmatch(r"torch\.optim\.(\w+\.)?(SGD|AdamW?)", str(given.get("_target_"))))
+    fused &= all(parameter.is_cpu for parameter in model.parameters()) and "foreach" not in given
+    arguments = {"params": list(groups.values()), "lr": peak_lr(config)}
+    return build(({"fused": True} if fused else {}) | given | arguments, "optimizer")

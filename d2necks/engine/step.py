@@ -63,13 +63,14 @@ class Stepper:
         metrics = dict(zip([*losses, "grad_norm"], torch.cat([means, norm[None]]).tolist(), strict=True))
         metrics["total_loss"] = sum(metrics[name] for name in losses)
         if not math.isfinite(metrics["grad_norm"]) and self.scaler.get_scale() > 1:
-            del metrics["grad_norm"]  # The scaler skips this update and halves its scale, the likely cause.
+            del metrics["grad_norm"]  # This update is skipped, and the scale, the likely cause, is halved.
         if wrong := [name for name, value in metrics.items() if not math.isfinite(value)]:
             raise FloatingPointError(f"{wrong[0]} is {metrics[wrong[0]]}")
 
         if self.clip_norm and metrics.get("grad_norm", 0) > self.clip_norm:
             nn.utils.clip_grads_with_norm_(self.parameters, self.clip_norm, norm)
-        self.scaler.step(self.optimizer)
+        if "grad_norm" in metrics:  # Left to skip its first update, fused SGD would keep an unset momentum.
+            self.scaler.step(self.optimizer)
         self.scaler.update()
         return metrics
 
@@ -77,6 +78,17 @@ class Stepper:
         return {"optimizer": self.optimizer.state_dict(), "scaler": self.scaler.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.optimizer.load_state_dict(state["optimizer"])
+        """It may come from another device, with another kernel and memory layout."""
+        saved = state["optimizer"]
+        groups = [
+            theirs | {"fused": own.get("fused")}
+            for theirs, own in zip(saved["param_groups"], self.optimizer.param_groups, strict=True)
+        ]
+        self.optimizer.load_state_dict(saved | {"param_groups": groups})
+        # A fused kernel reads each tensor in the order of its memory.
+        for parameter, kept in self.optimizer.state.items():
+            for name, value in kept.items():
+                if isinstance(value, torch.Tensor) and value.ndim > 1 and value.shape == parameter.shape:
+                    kept[name] = torch.empty_like(parameter).copy_(value)
         if state["scaler"]:
             self.scaler.load_state_dict(state["scaler"])

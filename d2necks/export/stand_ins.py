@@ -72,6 +72,7 @@ _STAND_INS: dict[Any, Callable[..., Any]] = {
     Tensor.unflatten: _unflatten,
     Tensor.mT.__get__: lambda x: x.transpose(-1, -2),  # type: ignore[attr-defined]
     torch.diag_embed: lambda x: x[..., None] * torch.eye(int(x.shape[-1])),
+    torch.lerp: lambda start, end, weight: start + weight * (end - start),
     F.interpolate: _interpolate,
     F.adaptive_max_pool2d: _adaptive_max_pool,
     torch.ops.torchvision.deform_conv2d: _deform,

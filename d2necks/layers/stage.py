@@ -20,4 +20,4 @@ class Stage(nn.Module):
         staged = staged.to(x.dtype)
         if self.gamma is None:
             return staged
-        return torch.addcmul(x, staged - x, self.gamma[level, :, None, None].to(x.dtype))
+        return torch.lerp(x, staged, self.gamma[level, :, None, None].to(x.dtype))

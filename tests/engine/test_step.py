@@ -1,8 +1,12 @@
+import copy
+
 import pytest
 import torch
 
 from d2necks.engine.hardware import Hardware
+from d2necks.engine.schedule import build_optimizer
 from d2necks.engine.step import Stepper
+from tests.helpers import config_with
 
 
 class Line(torch.nn.Linear):
@@ -37,3 +41,33 @@ def test_a_gradient_that_is_never_finite_stops_the_run_with_no_update(precision)
         for _ in range(20):
             step([torch.sqrt])
     assert weight.item() == 0
+
+
+@pytest.mark.parametrize("name", ["demo.py", "BFT/atss_R_50_1x.py"])
+def test_the_fused_optimiser_takes_over_from_a_plain_one_in_another_layout(name):
+    """As when a GPU's run is resumed on a CPU."""
+
+    class Net(torch.nn.Conv2d):
+        def forward(self, batch):
+            return {"loss": super().forward(batch[0]).square().mean()}
+
+    def make(layout, *overrides):
+        torch.manual_seed(0)
+        model = Net(5, 7, 3).to(memory_format=layout)
+        optimizer = build_optimizer(config_with(*overrides, name=name), model)
+        return model, Stepper(model, optimizer, Hardware.choose("fp32", "cpu"))
+
+    (first, plain), (second, fused) = (
+        make(torch.contiguous_format, "+optimizer.fused=False"),
+        make(torch.channels_last),
+    )
+    batches = torch.randn(6, 1, 2, 5, 8, 8)
+    for batch in batches[:3]:
+        plain(batch)
+    second.load_state_dict(first.state_dict())
+    fused.load_state_dict(copy.deepcopy(plain.state_dict()))
+    for batch in batches[3:]:
+        plain(batch)
+        fused(batch)
+    assert all(group["fused"] for group in fused.optimizer.param_groups)
+    torch.testing.assert_close(second.state_dict(), first.state_dict())

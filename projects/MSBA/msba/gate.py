@@ -4,23 +4,24 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from d2necks.layers import full_precision
+from d2necks.layers import at_least_float32, full_precision
+
+SCALE = 256
 
 
 def tap_means(x: Tensor) -> Tensor:
     """(N, C, H, W) -> (N, C, 3, 3): the mean of what each tap of a zero-padded 3x3 kernel reads.
 
     A tap reads the whole map, less the row and the column at the opposite edges.
-    The sums are taken in at least float32.
+    The sums are accumulated in at least float32.
     """
-    dtype = torch.promote_types(x.dtype, torch.float32)
     height, width = x.shape[-2:]
-    # In this order of axes the gradients come back channels-last, and one index_select makes only one.
-    pixels = x.permute(0, 2, 3, 1)
-    rows = pixels.sum(2, dtype=dtype)
-    ends = torch.arange(2, device=x.device) * (width - 1)
-    left, right = pixels.index_select(2, ends).to(dtype).unbind(2)
-    rows = torch.stack([rows - right, rows, rows - left], -1)
+    # One product reads the map once, and makes one gradient. The scale keeps float16 from overflowing.
+    columns = torch.arange(width, device=x.device)
+    read = torch.stack([columns < width - 1, columns >= 0, columns > 0]).to(x.dtype) / SCALE
+    with full_precision(x):
+        pixels = x.permute(0, 2, 3, 1)
+        rows = at_least_float32(read[None, None] @ pixels).transpose(2, 3) * SCALE
     total = rows.sum(1)
     return torch.stack([total - rows[:, -1], total, total - rows[:, 0]], -2) / (height * width)
 
@@ -50,4 +51,4 @@ class Gate(nn.Module):
         a = self.alpha(tap_means(x))[:, :, None, None]
         if self.product:
             return x * y * (a * (1 - a)).to(y.dtype)
-        return torch.addcmul(y, x - y, a.to(y.dtype))
+        return torch.lerp(y, x, a.to(y.dtype))

@@ -1,6 +1,5 @@
 """The pixel-level filter, Eq. 10-11."""
 
-import torch
 from torch import Tensor, nn
 
 from d2necks.layers import Stage, resize_like
@@ -22,7 +21,7 @@ class PixelFilter(Stage):
         for step, x in enumerate(maps[1:]):
             finer = outputs[-1]
             phi = self.filters[step](finer)
-            salient = torch.addcmul(phi, phi.tanh(), finer).relu_().tanh()  # Eq. 10: relu and tanh commute
+            salient = (phi.tanh() * finer).add_(phi).relu_().tanh()  # Eq. 10: relu and tanh commute
             guided = self.gates[step](self.projects[step](x), x * resize_like(salient, x, "area"))  # Eq. 11
             outputs.append(self.blend(step, x, guided))
         return outputs
