@@ -1,5 +1,7 @@
 """Detectron2 augmentations that resample with OpenCV's bilinear filter, as MMDetection does."""
 
+from collections.abc import Sequence
+
 import cv2
 import numpy as np
 from detectron2.data import transforms as T
@@ -21,9 +23,16 @@ class _Scale(T.Transform):
         return coords * np.divide(self.new_size, self.size)[::-1]
 
 
-def _scale_by(image: np.ndarray, factor: float) -> _Scale:
-    height, width = image.shape[:2]
+def _scale_by(shape: Sequence[int], factor: float) -> _Scale:
+    height, width = shape[:2]
     return _Scale((height, width), (max(1, int(height * factor + 0.5)), max(1, int(width * factor + 0.5))))
+
+
+def first_shrink(augmentations: Sequence[object], size: tuple[int, int]) -> _Scale | None:
+    """For a photo at least four times as large as the first augmentation can make it: to twice that size."""
+    first = augmentations[0] if augmentations else None
+    factor = 2 * first.largest_factor(size) if isinstance(first, Resize | RandomZoom) else 1
+    return _scale_by(size, factor) if factor <= 0.5 else None
 
 
 class Resize(T.Augmentation):
@@ -39,10 +48,13 @@ class Resize(T.Augmentation):
             )
         self.short, self.long, self.min_short, self.step = short, long, min_short, step
 
+    def largest_factor(self, size: tuple[int, int]) -> float:
+        return min(self.short / min(size), self.long / max(size))
+
     def get_transform(self, image: np.ndarray) -> T.Transform:
         choices = range(self.min_short, self.short + 1, self.step)
         short = choices[np.random.randint(len(choices))] if self.min_short else self.short
-        return _scale_by(image, min(short / min(image.shape[:2]), self.long / max(image.shape[:2])))
+        return _scale_by(image.shape, min(short / min(image.shape[:2]), self.long / max(image.shape[:2])))
 
 
 class RandomZoom(T.Augmentation):
@@ -51,9 +63,12 @@ class RandomZoom(T.Augmentation):
     def __init__(self, long: int, low: float, high: float) -> None:
         self.long, self.low, self.high = long, low, high
 
+    def largest_factor(self, size: tuple[int, int]) -> float:
+        return max(self.low, self.high) * self.long / max(size)
+
     def get_transform(self, image: np.ndarray) -> T.Transform:
         zoom = np.exp(np.random.uniform(np.log(self.low), np.log(self.high)))
-        return _scale_by(image, zoom * self.long / max(image.shape[:2]))
+        return _scale_by(image.shape, zoom * self.long / max(image.shape[:2]))
 
 
 class RandomWindow(T.Augmentation):

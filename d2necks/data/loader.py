@@ -22,6 +22,7 @@ from torch.utils import data
 
 from d2necks.data.dataset import Split, trainable
 from d2necks.data.handover import Receipt, Trays
+from d2necks.data.kept import Kept
 from d2necks.data.mapper import InferenceMapper, TrainingMapper, read_labelled
 from d2necks.errors import UserError
 
@@ -81,10 +82,10 @@ def train_batches(
 
 
 def val_batches(
-    split: Split, indices: Iterable[int], mapper: InferenceMapper, workers: int
+    split: Split, indices: Iterable[int], mapper: InferenceMapper, workers: int, kept: Kept | None = None
 ) -> Iterator[Batch]:
     """One image at a time, so that no image is padded for another."""
-    return _load(partial(_val_batch, split, mapper), indices, workers)
+    return _load(partial(_val_batch, split, mapper, kept or Kept()), indices, workers)
 
 
 def _train_batch(split: Split, mapper: TrainingMapper, draws: list[Draw]) -> Batch:
@@ -97,8 +98,13 @@ def _train_batch(split: Split, mapper: TrainingMapper, draws: list[Draw]) -> Bat
     return batch
 
 
-def _val_batch(split: Split, mapper: InferenceMapper, index: int) -> Batch:
-    return [mapper(read_labelled(split[index]))]
+def _val_batch(split: Split, mapper: InferenceMapper, kept: Kept, index: int) -> Batch:
+    def size(x: dict[str, Any]) -> float:
+        """An image that was not made much smaller is not worth its room."""
+        own = sum(view["image"].nbytes for view in x.get("views", [x]))
+        return own if own < x["height"] * x["width"] else math.inf
+
+    return [kept.get(("val", index), lambda: mapper(read_labelled(split[index])), size)]
 
 
 class _Jobs(data.Dataset):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import compress
 from typing import Any
 
@@ -11,9 +11,10 @@ import torch
 from detectron2.data import transforms as T
 from detectron2.structures import Boxes, Instances
 
-from d2necks.data.augmentations import Resize
+from d2necks.data.augmentations import Resize, first_shrink
 from d2necks.data.dataset import LabelledImage, trainable
 from d2necks.data.images import contiguous, read_image
+from d2necks.data.kept import Kept
 from d2necks.data.packed_masks import PackedMasks
 from d2necks.data.semantic import SemanticMaps
 from d2necks.errors import UserError
@@ -63,23 +64,32 @@ class InferenceMapper:
 class TrainingMapper:
     """Draws from NumPy's global generator, as Detectron2's augmentations do.
 
-    A box of which a crop leaves less than the share `min_visible` is dropped.
+    A box of which a crop leaves less than the share `min_visible` is dropped. A large photo is first shrunk,
+    and that copy is `kept` if there is room.
     """
 
     augmentations: Sequence[T.Augmentation]
     min_visible: float = 0.25
     semantic: SemanticMaps | None = None
+    kept: Kept = field(default_factory=Kept)
 
     def __call__(self, labelled: LabelledImage) -> dict[str, Any]:
         used = trainable(labelled.objects)
         objects = labelled.objects[used]
         corners = np.concatenate([objects["box"][:, :2], objects["box"][:, :2] + objects["box"][:, 2:]], 1)
-        sample = T.AugInput(
-            read_labelled(labelled),
-            boxes=corners.clip(0, [labelled.width, labelled.height] * 2),
-            sem_seg=self.semantic.read(labelled) if self.semantic else None,
-        )
-        transform, visible = T.TransformList([]), np.ones(len(objects))
+        corners = corners.clip(0, [labelled.width, labelled.height] * 2)
+        labels = self.semantic.read(labelled) if self.semantic else None
+        if shrink := first_shrink(self.augmentations, (labelled.height, labelled.width)):
+            image = self.kept.get(
+                ("train", labelled.file),
+                lambda: shrink.apply_image(read_labelled(labelled)),
+                lambda x: x.nbytes,
+            )
+            labels = None if labels is None else shrink.apply_segmentation(labels)
+            sample = T.AugInput(image, boxes=shrink.apply_box(corners), sem_seg=labels)
+        else:
+            sample = T.AugInput(read_labelled(labelled), boxes=corners, sem_seg=labels)
+        transform, visible = T.TransformList([shrink] if shrink else []), np.ones(len(objects))
         for augmentation in self.augmentations:
             transform += T.AugmentationList([augmentation])(sample)
             # After each one, or padding would give a box back what a crop took.
@@ -93,8 +103,8 @@ class TrainingMapper:
         instances = Instances(size, gt_boxes=Boxes(torch.from_numpy(boxes[keep])))
         instances.gt_classes = torch.from_numpy(objects["label"][keep].copy())
         if labelled.masks is not None:
-            kept = list(compress(compress(labelled.masks, used), keep))
-            instances.gt_masks = PackedMasks.of(kept, labelled.height, labelled.width, transform)
+            stored = list(compress(compress(labelled.masks, used), keep))
+            instances.gt_masks = PackedMasks.of(stored, labelled.height, labelled.width, transform)
         x = {"image": _tensor(sample.image), "instances": instances, "file_name": labelled.file}
         return x | ({"sem_seg": torch.from_numpy(sample.sem_seg.copy())} if self.semantic else {})
 

@@ -9,6 +9,7 @@ from torch import distributed
 from tqdm import tqdm
 
 from d2necks.data.dataset import Dataset, Split
+from d2necks.data.kept import Kept
 from d2necks.data.loader import val_batches
 from d2necks.data.mapper import InferenceMapper
 from d2necks.engine.hardware import Hardware
@@ -25,6 +26,7 @@ def detect_all(
     hardware: Hardware,
     workers: int,
     stop: StopRequest,
+    kept: Kept | None = None,
 ) -> list[Detections]:
     """Each image's detections on rank 0, and nothing on the others. After a stop signal, nothing on any."""
     rank, ranks = comm.get_rank(), comm.get_world_size()
@@ -33,7 +35,7 @@ def detect_all(
         for buffer in model.buffers():
             distributed.broadcast(buffer, 0)
     own = range(len(split) * rank // ranks, len(split) * (rank + 1) // ranks)
-    batches = takewhile(lambda _: not stop.signals, val_batches(split, own, mapper, workers))
+    batches = takewhile(lambda _: not stop.signals, val_batches(split, own, mapper, workers, kept))
     with inference_context(model), torch.no_grad(), hardware.autocast():
         found = [
             Detections.of(output["instances"])

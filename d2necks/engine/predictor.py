@@ -6,10 +6,14 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import cv2
 import numpy as np
 import torch
 from detectron2.structures import Instances
 from PIL import Image, ImageOps
+from torch import Tensor
+from torch.nn import Parameter, init
+from torch.overrides import TorchFunctionMode
 from tqdm import tqdm
 
 from d2necks.data.images import to_8_bits
@@ -17,7 +21,7 @@ from d2necks.data.mapper import InferenceMapper
 from d2necks.data.media import Frames, absolute, find_media, is_video
 from d2necks.data.problems import FileError
 from d2necks.engine.checkpoint import Checkpoint, find_checkpoint
-from d2necks.engine.hardware import Hardware
+from d2necks.engine.hardware import Hardware, keep_freed_memory
 from d2necks.engine.noise import silence_known_noise
 from d2necks.engine.onnx_model import OnnxDetector
 from d2necks.engine.settings import DataSettings
@@ -40,10 +44,21 @@ class Result(NamedTuple):
     instances: Instances
 
 
+class _Undrawn(TorchFunctionMode):
+    """Skips the drawing of random weights that are about to be replaced."""
+
+    DRAWS = (Tensor.normal_, Tensor.uniform_, init.normal_, init.uniform_, init.kaiming_uniform_)
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in self.DRAWS and isinstance(target := args[0] if args else kwargs["tensor"], Parameter):
+            return target
+        return func(*args, **(kwargs or {}))
+
+
 def build_trained(checkpoint: Checkpoint, file: Path, trust: Sequence[str]) -> Detector:
     silence_known_noise()
     vet_targets(checkpoint.config["model"], file, trust)
-    with torch.random.fork_rng(devices=[]):
+    with torch.random.fork_rng(devices=[]), _Undrawn():
         detector = build(checkpoint.config["model"], "model")
     load_exactly(detector, checkpoint.model, file)
     return detector.eval()
@@ -101,6 +116,8 @@ class Predictor:
         else:
             checkpoint = Checkpoint.read(file)
             self.hardware = Hardware.choose(precision, device)
+            if self.hardware.device.type == "cpu":
+                keep_freed_memory()
             self.model = self.hardware.place(build_trained(checkpoint, file, trust))
             self.class_names, self.category_ids = checkpoint.class_names, checkpoint.category_ids
             self.mapper = DataSettings(**checkpoint.config["data"]).inference_mapper
@@ -154,7 +171,7 @@ class Predictor:
                 upright = Image.fromarray(to_8_bits(np.asarray(upright).clip(0, 2**16 - 1)))
             yield None, None, np.asarray(upright.convert("RGB"))
         elif isinstance(item, np.ndarray) and item.dtype == np.uint8 and item.shape[2:] == (3,) and item.size:
-            yield None, None, item[..., ::-1] if self.channel_order == "BGR" else item
+            yield None, None, cv2.cvtColor(item, cv2.COLOR_BGR2RGB) if self.channel_order == "BGR" else item
         else:
             found = f"{item.dtype} {item.shape}" if isinstance(item, np.ndarray) else type(item).__name__
             raise UserError(

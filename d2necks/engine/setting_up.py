@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from detectron2.data.transforms import Augmentation, Transform
 from detectron2.evaluation import inference_context
 from detectron2.utils import comm
 
+from d2necks.data.kept import KEPT_BYTES, Kept
 from d2necks.data.loader import Batch, train_batches
 from d2necks.data.mapper import TrainingMapper
 from d2necks.engine.checkpoint import Checkpoint
@@ -33,12 +35,17 @@ class Rank:
         given = self.plan.data.workers
         return self.hardware.loader_workers(self.plan.cluster.local_ranks) if given is None else given
 
+    @cached_property
+    def kept(self) -> Kept:
+        """Workers keep nothing: each would need its own copy of every image."""
+        return Kept(0 if self.workers else KEPT_BYTES / self.plan.cluster.local_ranks)
+
     def batches(self, steps: range) -> Iterator[Batch]:
         plan = self.plan
         augmentations = build(plan.data.augmentations, "data.augmentations")
         if wrong := [item for item in augmentations if not isinstance(item, Augmentation | Transform)]:
             raise UserError(f"data.augmentations holds {wrong[0]!r}, which is not a Detectron2 Augmentation.")
-        mapper = TrainingMapper(augmentations, plan.data.min_visible, plan.semantic_maps)
+        mapper = TrainingMapper(augmentations, plan.data.min_visible, plan.semantic_maps, self.kept)
         try:
             TrainingMapper(augmentations)(plan.dataset.train[0])
         except UserError:

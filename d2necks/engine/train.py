@@ -117,7 +117,7 @@ def _evaluate(rank: Rank, reporter: Reporter, stop: StopRequest, last: bool) -> 
     plan, dataset = rank.plan, rank.plan.dataset
     try:
         found = detect_all(
-            rank.model, dataset.val, plan.data.inference_mapper, rank.hardware, rank.workers, stop
+            rank.model, dataset.val, plan.data.inference_mapper, rank.hardware, rank.workers, stop, rank.kept
         )
     except torch.OutOfMemoryError as error:
         raise UserError(

@@ -3,11 +3,10 @@
 import colorsys
 from collections.abc import Iterable, Sequence
 from functools import cache
-from pathlib import Path
+from importlib.metadata import distribution
 from typing import Any
 
 import cv2
-import matplotlib
 import numpy as np
 import torch
 from detectron2.structures import Instances
@@ -18,8 +17,9 @@ from d2necks.evaluation.pasting import regions
 
 @cache
 def font(size: int) -> ImageFont.FreeTypeFont:
-    """Pillow's own font has no Greek or Cyrillic."""
-    return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), size)
+    """Pillow's own font has no Greek or Cyrillic. Matplotlib's is found without the slow import."""
+    file = distribution("matplotlib").locate_file("matplotlib/mpl-data/fonts/ttf/DejaVuSans.ttf")
+    return ImageFont.truetype(str(file), size)
 
 
 def _colour(label: int) -> tuple[int, ...]:

@@ -9,24 +9,28 @@ from PIL import Image
 from d2necks.data import handover
 from d2necks.data.augmentations import RandomWindow, RandomZoom, Resize
 from d2necks.data.dataset import OBJECT, LabelledImage
+from d2necks.data.kept import Kept
 from d2necks.data.layout import load_dataset
-from d2necks.data.loader import epoch_batches, train_batches
-from d2necks.data.mapper import TrainingMapper
+from d2necks.data.loader import epoch_batches, train_batches, val_batches
+from d2necks.data.mapper import InferenceMapper, TrainingMapper
 from d2necks.errors import UserError
 from tests.helpers import shared
 
 MAPPER = TrainingMapper([RandomZoom(160, 0.6, 1.5), RandomWindow(96, focus=0.5), T.RandomFlip()])
 
 
-def test_boxes_follow_the_pixels(tmp_path):
+@pytest.mark.parametrize("scale", [1, 7])
+def test_boxes_follow_the_pixels(tmp_path, scale):
     image = Image.new("RGB", (200, 120))
     image.paste("red", (50, 30, 130, 80))
+    image = image.resize((200 * scale, 120 * scale), Image.Resampling.NEAREST)
     image.save(tmp_path / "a.png")
     objects = np.array([((50, 30, 80, 50), 2, False, 4000), ((0, 0, 200, 120), 1, True, 9)], OBJECT)
+    objects["box"] *= scale
     kept = 0
     for seed in range(40):
         np.random.seed(seed)
-        x = MAPPER(LabelledImage(str(tmp_path / "a.png"), 1, 120, 200, objects))
+        x = MAPPER(LabelledImage(str(tmp_path / "a.png"), 1, image.height, image.width, objects))
         if len(x["instances"]):
             rows, columns = (x["image"][0] > 127).nonzero().T
             seen = [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
@@ -98,3 +102,21 @@ def test_workers_hand_over_whole_batches_that_stay_as_they_are(tray_bytes, monke
     direct, sent = (list(train_batches(split, MAPPER, 3, range(14), 0, slice(None), n)) for n in (0, 2))
     torch.testing.assert_close(flattened(sent), flattened(direct), rtol=0, atol=0)
     assert all(x["image"].numpy().flags.writeable for x in sent[0])
+
+
+def test_a_large_photo_is_decoded_once_and_gives_the_same_batches(tmp_path):
+    root = shutil.copytree(shared("coco"), tmp_path / "coco")
+    split, small = load_dataset(root, masks=True).train, [RandomZoom(64, 0.8, 1.2), T.RandomFlip()]
+
+    def batches(kept):
+        found = train_batches(split, TrainingMapper(small, kept=kept), 5, range(9), 0, slice(None), 0)
+        seen = val_batches(split, range(len(split)), InferenceMapper([64, 64]), 0, kept)
+        return flattened(found), [x["image"] for (x,) in seen]
+
+    wanted, roomy, tight = batches(Kept()), Kept(10**7), Kept(10**5)
+    for kept in (roomy, tight):
+        torch.testing.assert_close(batches(kept), wanted, rtol=0, atol=0)
+    shutil.rmtree(root / "train2017")
+    torch.testing.assert_close(batches(roomy), wanted, rtol=0, atol=0)
+    with pytest.raises(UserError, match="cannot be read"):
+        batches(tight)
