@@ -12,7 +12,9 @@ def pytest_addoption(parser):
         "--gpu", action="store_true", help="leave CUDA visible; tests/engine expects a CPU's exactness"
     )
     parser.addoption(
-        "--full-size", action="store_true", help="do not shrink the models in test_every_config.py"
+        "--full-size",
+        action="store_true",
+        help="do not shrink test_every_config's and test_learning's models",
     )
 
 

@@ -128,6 +128,15 @@ def random_input(height, width, boxes=(), seed=0):
     return {"image": image, "instances": instances, "sem_seg": image[1] % 5}
 
 
+def on_every_level():
+    """Boxes of each size, so that each level has a positive anchor and the RoIs reach each map."""
+    sides = [30, 64, 128, 250, 500]
+    return [
+        random_input(512, 544, [[6, 5, 6 + side, 5 + side] for side in sides]),
+        random_input(500, 410, [[100, 120, 160, 200]], seed=1),
+    ]
+
+
 def losses_of(model, batch):
     torch.manual_seed(0)
     with EventStorage():

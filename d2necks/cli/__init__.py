@@ -1,6 +1,8 @@
 """The `d2necks` command. Each subcommand imports torch only when it runs, so that help is instant."""
 
 import argparse
+import atexit
+import gc
 import sys
 from collections.abc import Sequence
 
@@ -29,6 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     name = parser.parse_args(argv[:1]).command if not argv or argv[0] not in COMMANDS else argv[0]
     # So that flags may come after the overrides or the inputs.
     args = subparsers.choices[name].parse_intermixed_args(argv[1:])
+    atexit.register(gc.freeze)  # Or Python's exit would search all of torch's objects for garbage.
     try:
         return COMMANDS[name].run(args)
     except (UserError, OSError) as error:

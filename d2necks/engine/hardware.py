@@ -72,9 +72,12 @@ class Hardware:
         return str(self.dtype).removeprefix("torch.") + layout
 
 
-def keep_freed_memory() -> None:
-    """Stop glibc from returning each large tensor to the kernel, only to fault its pages in again."""
+def keep_freed_memory(most: int = -1) -> None:
+    """Stop glibc from returning each large tensor to the kernel, only to fault its pages in again.
+
+    It returns a block of over 1 GiB, and the heap's unused end once that has `most` bytes; with -1, never.
+    """
     if platform.libc_ver()[0] == "glibc":
         m_trim_threshold, m_mmap_threshold = -1, -3
-        for parameter in (m_trim_threshold, m_mmap_threshold):
-            ctypes.CDLL(None).mallopt(parameter, 2**30)
+        ctypes.CDLL(None).mallopt(m_trim_threshold, most)
+        ctypes.CDLL(None).mallopt(m_mmap_threshold, 2**30)

@@ -117,7 +117,7 @@ class Predictor:
             checkpoint = Checkpoint.read(file)
             self.hardware = Hardware.choose(precision, device)
             if self.hardware.device.type == "cpu":
-                keep_freed_memory()
+                keep_freed_memory(2**30)
             self.model = self.hardware.place(build_trained(checkpoint, file, trust))
             self.class_names, self.category_ids = checkpoint.class_names, checkpoint.category_ids
             self.mapper = DataSettings(**checkpoint.config["data"]).inference_mapper

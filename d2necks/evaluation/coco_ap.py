@@ -11,7 +11,7 @@ from d2necks.data.masks import run_lengths
 from d2necks.evaluation.detections import Detections
 
 
-def _ground_truth(split: Split, num_classes: int, masks: bool) -> hotcoco.COCO:
+def coco_labels(split: Split, num_classes: int, masks: bool) -> hotcoco.COCO:
     # Everything is numbered afresh from 1: COCO's matching takes an annotation id of 0 to mean "unmatched".
     columns = [split.objects[field].tolist() for field in ("box", "label", "crowd", "area")]
     annotations = [
@@ -38,7 +38,7 @@ def _ground_truth(split: Split, num_classes: int, masks: bool) -> hotcoco.COCO:
     return hotcoco.COCO({"images": images, "annotations": annotations, "categories": categories})
 
 
-def _results(found: Sequence[Detections], masks: bool) -> Any:
+def coco_results(found: Sequence[Detections], masks: bool) -> Any:
     rows = np.concatenate([np.insert(x.rows, 0, i, axis=1) for i, x in enumerate(found, 1)])
     rows[:, 6] += 1
     if not masks:
@@ -51,7 +51,7 @@ def _results(found: Sequence[Detections], masks: bool) -> Any:
     ]
 
 
-def _percent(precision: np.ndarray) -> float:
+def mean_percent(precision: np.ndarray) -> float:
     known = precision[precision >= 0]
     return 100 * float(known.mean()) if known.size else float("nan")
 
@@ -67,17 +67,17 @@ def average_precision(
 
     A size or a class with no object in the split has NaN.
     """
-    truth = _ground_truth(split, len(classes), masks=task == "segm")
-    evaluation = hotcoco.COCOeval(truth, truth.load_res(_results(found, masks=task == "segm")), task)
+    truth = coco_labels(split, len(classes), masks=task == "segm")
+    evaluation = hotcoco.COCOeval(truth, truth.load_res(coco_results(found, masks=task == "segm")), task)
     evaluation.params.max_dets = [max_detections]
     evaluation.evaluate()
     evaluation.accumulate()
     assert evaluation.eval is not None
     precision = np.asarray(evaluation.eval["precision"])[..., -1]  # IoU, recall, class, size
     return {
-        "AP": _percent(precision[..., 0]),
-        "AP50": _percent(precision[0, ..., 0]),
-        "AP75": _percent(precision[5, ..., 0]),
-        **{f"AP{size}": _percent(precision[..., index]) for index, size in enumerate("sml", 1)},
-        **{f"AP-{name}": _percent(precision[:, :, index, 0]) for index, name in enumerate(classes)},
+        "AP": mean_percent(precision[..., 0]),
+        "AP50": mean_percent(precision[0, ..., 0]),
+        "AP75": mean_percent(precision[5, ..., 0]),
+        **{f"AP{size}": mean_percent(precision[..., index]) for index, size in enumerate("sml", 1)},
+        **{f"AP-{name}": mean_percent(precision[:, :, index, 0]) for index, name in enumerate(classes)},
     }

@@ -16,8 +16,8 @@ from tests.helpers import (
     build_on_meta,
     config_with,
     losses_of,
+    on_every_level,
     random_input,
-    relative_error,
     small_config,
     small_model,
     spread_scores,
@@ -27,15 +27,6 @@ every_config = pytest.mark.parametrize("name", shipped_configs())
 every_r50_config = pytest.mark.parametrize(
     "name", [n for n in shipped_configs() if n.endswith("_R_50_1x.py")]
 )
-
-
-def on_every_level():
-    """Boxes of each size, so that each level has a positive anchor and the RoIs reach each map."""
-    sides = [30, 64, 128, 250, 500]
-    return [
-        random_input(512, 544, [[6, 5, 6 + side, 5 + side] for side in sides]),
-        random_input(500, 410, [[100, 120, 160, 200]], seed=1),
-    ]
 
 
 @every_config
@@ -106,60 +97,6 @@ def test_detections_do_not_depend_on_the_batch(name):
     with torch.no_grad():
         for x, together in zip(batch, model(batch), strict=True):
             assert_same_detections(model([x])[0]["instances"], together["instances"], rtol=1e-4, atol=1e-4)
-
-
-def gradient_error(name, hardware):
-    """Of the whole model's gradient, against float32 in the default layout."""
-    # With no proposals but the true boxes, rounding cannot change which RoIs are sampled.
-    few = ["model.proposal_generator.post_nms_topk=[0,50]"] if "rcnn" in name else []
-    reference, model = (awaken(small_model(name, *few)).to(hardware.device) for _ in range(2))
-    sum(losses_of(reference, on_every_level()).values()).backward()
-    with hardware.autocast():
-        losses = losses_of(hardware.place(model), on_every_level())
-    assert {loss.dtype for loss in losses.values()} == {torch.float32}
-    sum(losses.values()).backward()
-    return relative_error(
-        *(
-            torch.cat([p.grad.flatten() for p in m.parameters() if p.requires_grad])
-            for m in (model, reference)
-        )
-    )
-
-
-@pytest.mark.parametrize("detector", ["faster_rcnn", "atss"])
-def test_the_necks_add_little_to_the_rounding_of_bfloat16(detector):
-    """Rounding flips ReLUs, which moves even plain FPN's gradient by a tenth: that is the yardstick."""
-    hardware = Hardware.choose("bf16")
-    plain = gradient_error(f"baselines/{detector}_R_50_1x.py", hardware)
-    assert gradient_error(f"MSBA/{detector}_bft_R_50_1x.py", hardware) < 1.5 * plain < 0.25
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        *(f"MSBA/{name}_R_50_1x.py" for name in ("faster_rcnn_bft", "atss_bft", "htc")),
-        *("MSBA/mask_rcnn_Swin_T_1x.py", "MSBA/retinanet_PVT_T_1x.py", "BFT/atss_X_101_32x4d_dcnv2_2x.py"),
-        *(
-            name
-            for name in shipped_configs()
-            if name.startswith(("baselines/free_anchor", "baselines/atss_dy"))
-        ),
-    ],
-)
-def test_in_bfloat16_the_losses_scores_and_boxes_are_float32(name):
-    hardware = Hardware.choose("bf16")
-    model = hardware.place(awaken(small_model(name)))
-    batch = [random_input(128, 160, [[20, 10, 90, 100]], seed) for seed in (0, 1)]
-    with hardware.autocast():
-        losses = losses_of(model, batch)
-    assert {loss.dtype for loss in losses.values()} == {torch.float32}
-    sum(losses.values()).backward()
-    assert all(p.grad.isfinite().all() for p in model.parameters() if p.requires_grad)
-    with torch.no_grad(), hardware.autocast():
-        found = model.eval()(batch[:1])[0]["instances"]
-    for values in (found.scores, found.pred_boxes.tensor):
-        assert values.dtype == torch.float32
-        assert not torch.equal(values, values.bfloat16().float())
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,49 @@
+"""The GPU's tests, and then its benchmark against stock Detectron2: within 8 minutes, and with no network."""
+
+import argparse
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import torch
+
+ROOT = Path(__file__).parents[1]
+SECONDS, TEST_SECONDS = 460, 200
+TESTS = ["tests/necks/test_precision.py", "tests/modeling/test_precision.py", "tests/engine/test_learning.py"]
+
+
+def outcome(arguments: list[str], seconds: float) -> str:
+    """What is out of time is interrupted, so that it can end its own processes."""
+    offline = os.environ | {"HF_HUB_OFFLINE": "1"}
+    with subprocess.Popen([sys.executable, *arguments], cwd=ROOT, env=offline) as process:
+        try:
+            return "failed" if process.wait(seconds) else "passed"
+        except subprocess.TimeoutExpired:
+            process.send_signal(signal.SIGINT)
+            return f"stopped after {seconds:.0f} s"
+
+
+def main() -> int:
+    start = time.monotonic()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("root", type=Path, help="a data set with polygons, such as COCO or a sample of it")
+    parser.add_argument("--output", type=Path, default=Path("output/gpu"), help="keeps the data and weights")
+    parser.add_argument("--rehearse", action="store_true", help="run without a GPU, and with no time limit")
+    args = parser.parse_args()
+    if not (torch.cuda.is_available() or args.rehearse):
+        parser.error("torch sees no GPU. Add --rehearse to take the same steps on the CPU.")
+    slack = 10**6 if args.rehearse else 0
+    tests = ["-m", "pytest", "--gpu", "--full-size", "--numprocesses=logical", "--maxprocesses=4", *TESTS]
+    race = ["benchmarks/speed.py", str(args.root.resolve()), f"--output={args.output.resolve()}"]
+    race += ["--from-scratch", "--detectors", "retinanet", "mask_rcnn", "--parts", "training", "inference"]
+    outcomes = {"Tests": outcome(tests, TEST_SECONDS + slack)}
+    outcomes["Benchmark"] = outcome(race, SECONDS + slack - (time.monotonic() - start))
+    print(*(f"{name}: {result}." for name, result in outcomes.items()), f"{time.monotonic() - start:.0f} s")
+    return int(set(outcomes.values()) != {"passed"})
+
+
+if __name__ == "__main__":
+    sys.exit(main())
