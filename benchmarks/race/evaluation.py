@@ -17,7 +17,7 @@ from pycocotools.cocoeval import COCOeval
 
 from d2necks.data.dataset import LabelledImage, Split
 from d2necks.data.layout import load_dataset
-from d2necks.evaluation.coco_ap import average_precision
+from d2necks.evaluation.coco_ap import average_precision, mean_percent
 from d2necks.evaluation.detections import Detections
 from race.turns import Row, race
 
@@ -62,10 +62,10 @@ def _peer(evaluator: type, labels: dict[str, Any], records: list[dict[str, Any]]
         truth.dataset = labels | {"annotations": list(map(copy.copy, labels["annotations"]))}
         truth.createIndex()
         evaluation = evaluator(truth, truth.loadRes(list(map(copy.copy, records))), task)
+        evaluation.params.maxDets = [100]  # As ours, which gives no recall at 1 and 10 detections.
         evaluation.evaluate()
         evaluation.accumulate()
-        evaluation.summarize()
-    return 100 * evaluation.stats[0]
+    return mean_percent(evaluation.eval["precision"][..., 0, 0])
 
 
 def evaluation(source: Path, rounds: int) -> Iterator[Row]:

@@ -35,20 +35,19 @@ def configure(detector: str, data: str, weights: str, batch_size: int, output: s
     register_coco_instances("own", {}, f"{data}/annotations/instances_train2017.json", f"{data}/train2017")
     config = get_cfg()
     config.merge_from_file(str(ZOO / f"{CONFIGS[detector]}_R_50_FPN_1x.yaml"))
-    state = torch.load(weights)
-    torch.save({"model": state["model"]}, f"{output}/weights.pth")
+    mean, std, classes = json.loads(Path(weights).with_suffix(".json").read_text())
     settings = {
         "DATASETS.TRAIN": ("own",),
         "DATASETS.TEST": ("own",),
         "INPUT.FORMAT": "RGB",
         "INPUT.MIN_SIZE_TRAIN": (800,),
         "MODEL.DEVICE": "cuda" if CUDA else "cpu",
-        "MODEL.WEIGHTS": f"{output}/weights.pth",
-        "MODEL.PIXEL_MEAN": state["config"]["model"]["pixel_mean"],
-        "MODEL.PIXEL_STD": state["config"]["model"]["pixel_std"],
+        "MODEL.WEIGHTS": weights,
+        "MODEL.PIXEL_MEAN": mean,
+        "MODEL.PIXEL_STD": std,
         "MODEL.RESNETS.STRIDE_IN_1X1": False,
-        "MODEL.RETINANET.NUM_CLASSES": len(state["class_names"]),
-        "MODEL.ROI_HEADS.NUM_CLASSES": len(state["class_names"]),
+        "MODEL.RETINANET.NUM_CLASSES": classes,
+        "MODEL.ROI_HEADS.NUM_CLASSES": classes,
         "SOLVER.IMS_PER_BATCH": batch_size,
         "SOLVER.AMP.ENABLED": CUDA,
         "OUTPUT_DIR": output,
@@ -58,7 +57,7 @@ def configure(detector: str, data: str, weights: str, batch_size: int, output: s
 
 
 def main(job: str, detector: str, data: str, weights: str, batch_size: str = "2") -> None:
-    output = tempfile.mkdtemp(dir=Path(weights).parents[1], prefix="run_")
+    output = tempfile.mkdtemp(dir=Path(weights).parent, prefix="run_")
     config, files = (
         configure(detector, data, weights, int(batch_size), output),
         sorted(Path(data).glob("val2017/*")),

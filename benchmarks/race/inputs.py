@@ -96,6 +96,20 @@ class Inputs:
             train(f"baselines/{detector}_R_50_1x.py", run, [f"{key}={x}" for key, x in settings.items()])
         return run / "model_final.pth"
 
+    def for_detectron2(self, detector: str) -> Path:
+        """The weights, and beside them a JSON of what its config needs."""
+        file = self.folder / f"{detector}_detectron2.pth"
+        if not file.exists():
+            state = torch.load(self.ours(detector))
+            weights, model = state["model"], state["config"]["model"]
+            for name in weights:  # RetinaNet's 3 sizes and 3 shapes of anchor nest the other way round there.
+                if name.startswith(("head.cls_score", "head.bbox_pred")):
+                    weights[name] = weights[name].unflatten(0, (3, 3, -1)).transpose(0, 1).flatten(0, 2)
+            about = model["pixel_mean"], model["pixel_std"], len(state["class_names"])
+            file.with_suffix(".json").write_text(json.dumps(about))
+            torch.save({"model": weights}, file)
+        return file
+
     def for_mmdetection(self, detector: str) -> Path:
         """Our loader's renaming, run backwards: it is given each value's position in place of the value."""
         file = self.folder / f"{detector}_mmdetection.pth"

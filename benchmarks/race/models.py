@@ -34,7 +34,7 @@ def _peers(inputs: Inputs, job: str, detector: str, batch_size: int = BATCH_SIZE
         commands["MMDetection"] += [weights, batch_size]
     if detector != "atss":
         commands["Detectron2"] = [sys.executable, HERE / "in_detectron2.py", job, detector, inputs.data()]
-        commands["Detectron2"] += [inputs.ours(detector), batch_size]
+        commands["Detectron2"] += [inputs.for_detectron2(detector), batch_size]
     return commands
 
 

@@ -44,3 +44,10 @@ def test_with_no_box_every_map_still_has_a_gradient():
     pooled = Pooler(7, (2, 3))(maps, [Boxes(boxes(0))])
     assert pooled.shape == (0, 2, 7, 7)
     assert not any(gradient.any() for gradient in torch.autograd.grad(pooled.sum(), maps))
+
+
+def test_a_diverged_box_leaves_the_others_as_they_are():
+    maps, pooler, good = [torch.randn(1, 2, side, side) for side in (128, 64)], Pooler(7, (2, 3)), boxes(5)
+    diverged = torch.tensor([[torch.nan] * 4, [3, -torch.inf, torch.inf, 9]])
+    found = pooler(maps, [Boxes(torch.cat([good, diverged]))])
+    torch.testing.assert_close(found[:5], pooler(maps, [Boxes(good)]))

@@ -18,10 +18,12 @@ def test_in_float32_the_device_gives_a_cpu_s_losses_and_gradient(detector):
     unsampled = ["post_nms_topk=[0,50]", "batch_size_per_image=1000000"] if "rcnn" in detector else []
     overrides = [f"model.proposal_generator.{setting}" for setting in unsampled]
     reference, model = (awaken(small_model(f"MSBA/{detector}_R_50_1x.py", *overrides)) for _ in range(2))
-    losses = []
+    batch, losses = on_every_level(), []
+    for x in batch:  # Off the grid, or anchors would tie, and each device break the tie its own way.
+        x["instances"].gt_boxes.tensor += torch.tensor([0.3, 0.17, 0.3, 0.17])
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         for each in (Hardware.choose("fp32").place(model), reference):
-            losses.append(losses_of(each, on_every_level()))
+            losses.append(losses_of(each, batch))
             sum(losses[-1].values()).backward()
     torch.testing.assert_close(*losses, rtol=1e-4, atol=1e-6, check_device=False)
     assert relative_error(gradient_of(model), gradient_of(reference)) < 0.01

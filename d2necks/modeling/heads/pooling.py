@@ -71,6 +71,8 @@ class Pooler(ROIPooler):
     def _taps(self, maps: list[Tensor], boxes: list[Boxes], dtype: torch.dtype) -> tuple[Tensor, ...]:
         """The pixels of all bins, end to end; their weights; and how many each bin has."""
         bins = self.output_size[0]
+        # A diverging run must get as far as its loss, which names the cause.
+        boxes = [Boxes(x.tensor.where(x.tensor.isfinite().all(1, keepdim=True), 0)) for x in boxes]
         level = assign_boxes_to_levels(
             boxes, self.min_level, self.max_level, self.canonical_box_size, self.canonical_level
         )
