@@ -51,7 +51,7 @@ def peak_bytes(work: Callable[[], None], device: torch.device) -> int:
     return int(torch.tensor([e.nbytes() for e in sorted(events, key=lambda e: e.start_ns())]).cumsum(0).max())
 
 
-def convolutions(work: Callable[[], None], hardware: Hardware) -> str:
+def convolutions(work: Callable[[], object], hardware: Hardware) -> str:
     """On a CPU: their share of the time, and their rate against the best of a large 3x3 convolution."""
     with FlopCounterMode(display=False) as counter:
         work()
