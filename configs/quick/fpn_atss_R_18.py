@@ -2,16 +2,16 @@
 
 from detectron2.config import LazyCall as L
 from detectron2.data import transforms as T
-from torch.optim import AdamW
 
 from d2necks.data.augmentations import RandomWindow, RandomZoom
+from d2necks.engine.muon import Muon
 
 from ..common.models.atss import model
 from ..common.schedule_1x import schedule, train
 
 model.backbone.bottom_up.update(depth=18, norm="BN")
 model.backbone.necks[0].update(in_channels=[128, 256, 512], out_channels=64)
-model.head.update(convs=2, anchor_scale=4.0)
+model.head.update(convs=2, anchor_scale=4.0, box_loss_weight=4.0)
 model.max_detections = None
 
 # Small windows of images at about the test scale: small objects stay visible, and steps stay cheap.
@@ -22,13 +22,15 @@ data = dict(
         L(RandomWindow)(size=224, focus=0.8),
         L(T.RandomFlip)(prob=0.5),
     ],
+    class_balance=0.5,
     test_size=[448, 448],
 )
 
 train.update(epochs=30, batch_size=8, init_checkpoint="timm/resnet18.a1_in1k")
-optimizer = L(AdamW)(lr=None, weight_decay=0.05)
+# A gate sees one vector for each image, so its gradient has too few directions for Muon.
+optimizer = L(Muon)(lr=None, weight_decay=0.05, adam_for=["bottom_up", "switch"])
 schedule.update(
-    base_lr=2e-3,
+    base_lr=4e-3,
     base_batch_size=8,
     batch_exponent=0.5,
     warmup_steps=100,

@@ -11,4 +11,4 @@ model.roi_heads.update(fc_dims=[256, 256], batch_size_per_image=64)
 model.max_detections = None
 use_msba(model)
 
-schedule.base_lr = 1e-3
+schedule.base_lr = 2e-3

@@ -1,16 +1,18 @@
 """The optimiser and its learning rate at each step."""
 
 import math
-import re
 from dataclasses import dataclass
 from typing import Any
 
 from torch import nn, optim
 
 from d2necks.engine.config import Config
+from d2necks.engine.muon import Muon
 from d2necks.engine.settings import ScheduleSettings
-from d2necks.engine.targets import build
+from d2necks.engine.targets import build, find_target
 from d2necks.errors import UserError
+
+FUSED = (optim.SGD, optim.Adam, optim.AdamW, Muon)
 
 
 def peak_lr(config: Config) -> float:
@@ -62,6 +64,8 @@ class Schedule:
 def build_optimizer(config: Config, model: nn.Module) -> optim.Optimizer:
     """Parameters are grouped by learning rate and weight decay."""
     settings = ScheduleSettings(**config["schedule"])
+    given = config["optimizer"]
+    kind = find_target(given["_target_"]) if "_target_" in given else None
     groups: dict[tuple[float, bool], dict[str, Any]] = {}
     for name, parameter in model.named_parameters():
         if parameter.requires_grad:
@@ -69,10 +73,11 @@ def build_optimizer(config: Config, model: nn.Module) -> optim.Optimizer:
             decayed = settings.decay_vectors or (parameter.ndim > 1 and not name.endswith(".gamma"))
             decayed &= not any(part in name for part in settings.no_decay)
             group = {"params": [], "lr_factor": factor} | ({} if decayed else {"weight_decay": 0.0})
-            groups.setdefault((factor, decayed), group)["params"].append(parameter)
-    given = config["optimizer"]
+            entry = (name, parameter) if kind is Muon else parameter
+            groups.setdefault((factor, decayed), group)["params"].append(entry)
     # Unfused, an update on a CPU passes over each tensor up to ten times.
-    fused = bool(re.fullmatch(r"torch\.optim\.(\w+\.)?(SGD|AdamW?)", str(given.get("_target_"))))
-    fused &= all(parameter.is_cpu for parameter in model.parameters()) and "foreach" not in given
+    fused = (
+        kind in FUSED and all(parameter.is_cpu for parameter in model.parameters()) and "foreach" not in given
+    )
     arguments = {"params": list(groups.values()), "lr": peak_lr(config)}
     return build(({"fused": True} if fused else {}) | given | arguments, "optimizer")

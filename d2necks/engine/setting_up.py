@@ -54,8 +54,9 @@ class Rank:
             raise UserError(f"data.augmentations cannot run: {type(error).__name__}: {error}") from error
         share = plan.train.batch_size // comm.get_world_size()
         shard = slice(share * comm.get_rank(), share * (comm.get_rank() + 1))
+        split, settings, balance = plan.dataset.train, plan.train, plan.data.class_balance
         return train_batches(
-            plan.dataset.train, mapper, plan.train.batch_size, steps, plan.train.seed, shard, self.workers
+            split, mapper, settings.batch_size, steps, settings.seed, shard, self.workers, balance
         )
 
 

@@ -25,6 +25,7 @@ def _is_tta_size(size: Any) -> bool:
 class DataSettings(DataSource):
     num_classes: int | None = None
     backgrounds: bool = True
+    class_balance: float = 0.0
     augmentations: list[Any] = field(default_factory=list)
     min_visible: float = 0.25
     semantic_maps: str = ""
@@ -46,6 +47,8 @@ class DataSettings(DataSource):
                 "each of data.tta_sizes must be [short, long] or [short, long, least, most], with sides of "
                 f"32 or more, but one is {wrong[0]}."
             )
+        if not 0 <= self.class_balance <= 1:
+            raise UserError(f"data.class_balance must be from 0 to 1, but is {self.class_balance}.")
         if not 0 <= self.min_visible <= 1:
             raise UserError(f"data.min_visible is a share, from 0 to 1, but is {self.min_visible}.")
 

@@ -139,7 +139,9 @@ def _naming_the_step(plan: Plan, step: int) -> Iterator[None]:
     try:
         yield
     except FloatingPointError as error:
-        files = files_of_step(plan.dataset.train, plan.train.batch_size, plan.train.seed, step)
+        files = files_of_step(
+            plan.dataset.train, plan.train.batch_size, plan.train.seed, step, plan.data.class_balance
+        )
         raise UserError(
             f"training diverged at step {step + 1}, with learning rate {plan.schedule.lr(step):.3g}: "
             f"{str(error).rstrip('.')}. The images were {some(files, 16)}. "

@@ -8,7 +8,7 @@ from PIL import Image
 
 from d2necks.data import handover
 from d2necks.data.augmentations import RandomWindow, RandomZoom, Resize
-from d2necks.data.dataset import OBJECT, LabelledImage
+from d2necks.data.dataset import OBJECT, LabelledImage, Split
 from d2necks.data.kept import Kept
 from d2necks.data.layout import load_dataset
 from d2necks.data.loader import epoch_batches, train_batches, val_batches
@@ -120,3 +120,21 @@ def test_a_large_photo_is_decoded_once_and_gives_the_same_batches(tmp_path):
     torch.testing.assert_close(batches(roomy), wanted, rtol=0, atol=0)
     with pytest.raises(UserError, match="cannot be read"):
         batches(tight)
+
+
+@pytest.mark.parametrize(
+    ("labels", "wanted"),
+    [
+        # Weights 1/4, 1/4, 1/4 for the background, (1/4 + 1/2) / 2, 1/2 and 1.
+        ([[0] * 12, [0] * 3, [], [0, 1], [1] * 3, [2]], np.array([2, 2, 2, 3, 4, 8]) * 6 / 21),
+        ([[0] * 9, [0], [], [0, 0], [0], [0]], np.ones(6)),
+        ([[]] * 6, np.ones(6)),
+    ],
+)
+def test_balancing_draws_each_image_as_often_as_its_classes_are_rare(labels, wanted):
+    objects = [np.array([((0, 0, 9, 9), label, False, 81) for label in own], OBJECT) for own in labels]
+    split = Split.of([LabelledImage(f"{i}.jpg", i, 50, 50, own) for i, own in enumerate(objects)])
+    draws = [epoch_batches(split, 2, 0, epoch, 0.5)[..., 0].ravel() for epoch in range(400)]
+    counts = np.array([np.bincount(epoch, minlength=6) for epoch in draws])
+    assert (abs(counts - wanted) < 1).all()
+    np.testing.assert_allclose(counts.mean(0), wanted, atol=0.08)
