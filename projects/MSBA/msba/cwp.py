@@ -46,6 +46,5 @@ class ChannelPrompt(Stage):
         if self.gamma is not None:
             matrix, shift = self.gamma[level, :, None] * matrix, self.gamma[level] * shift
         pixels = x.permute(0, 2, 3, 1).flatten(1, 2)
-        matrix = matrix + torch.diag_embed(torch.ones_like(shift))
-        pixels = torch.baddbmm(shift[:, None].to(x.dtype), pixels, matrix.mT.to(x.dtype))
-        return pixels.unflatten(1, x.shape[2:]).permute(0, 3, 1, 2)
+        change = torch.baddbmm(shift[:, None].to(x.dtype), pixels, matrix.mT.to(x.dtype))
+        return x + change.unflatten(1, x.shape[2:]).permute(0, 3, 1, 2)
