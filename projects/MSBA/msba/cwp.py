@@ -46,5 +46,6 @@ class ChannelPrompt(Stage):
         if self.gamma is not None:
             matrix, shift = self.gamma[level, :, None] * matrix, self.gamma[level] * shift
         pixels = x.permute(0, 2, 3, 1).flatten(1, 2)
+        # The identity stays out of the matrix, where half precision would round a small change away.
         change = torch.baddbmm(shift[:, None].to(x.dtype), pixels, matrix.mT.to(x.dtype))
         return x + change.unflatten(1, x.shape[2:]).permute(0, 3, 1, 2)
