@@ -8,6 +8,7 @@ from datetime import timedelta
 from multiprocessing.queues import SimpleQueue
 
 import torch
+from detectron2.utils import comm
 from torch import distributed, multiprocessing
 
 from d2necks.engine.stopping import on_stop_signals
@@ -75,6 +76,8 @@ def _run_rank(job: Callable[[], object], url: str, rank: int, local_rank: int, w
     except (distributed.DistError, ValueError) as error:
         raise UserError(f"the ranks cannot meet at {url}: {str(error).splitlines()[0]}") from error
     job()
+    # A gloo thread needs the GIL to free the last message's tensors, and aborts if Python is exiting by then.
+    comm.synchronize()
     distributed.destroy_process_group()
 
 
