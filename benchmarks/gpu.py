@@ -12,7 +12,10 @@ import torch
 
 ROOT = Path(__file__).parents[1]
 SECONDS, TEST_SECONDS = 460, 200
-TESTS = ["tests/engine/test_learning.py", "tests/necks/test_precision.py", "tests/modeling/test_precision.py"]
+TESTS = [
+    *(f"tests/engine/test_{name}.py" for name in ("learning", "gpu_ranks", "graphs")),
+    *(f"tests/{folder}/test_precision.py" for folder in ("necks", "modeling")),
+]
 
 
 def outcome(arguments: list[str], seconds: float) -> str:
@@ -36,7 +39,7 @@ def main() -> int:
     if not (torch.cuda.is_available() or args.rehearse):
         parser.error("torch sees no GPU. Add --rehearse to take the same steps on the CPU.")
     slack = 10**6 if args.rehearse else 0
-    tests = ["-m", "pytest", "--gpu", "--full-size", "--numprocesses=logical", "--maxprocesses=4"]
+    tests = ["-m", "pytest", "--gpu", "--full-size", "--numprocesses=logical", "--maxprocesses=8"]
     tests += ["--maxschedchunk=1", *TESTS]
     race = ["benchmarks/speed.py", str(args.root.resolve()), f"--output={args.output.resolve()}"]
     race += ["--from-scratch", "--detectors", "retinanet", "mask_rcnn", "--parts", "training", "inference"]

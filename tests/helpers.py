@@ -18,6 +18,7 @@ from d2necks.engine.weights import adopt, initialise, read_weights
 
 ROOT = Path(__file__).parents[1]
 TRAIN_NET = [sys.executable, str(ROOT / "train_net.py")]
+needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU, and --gpu")
 
 
 def shared(name):

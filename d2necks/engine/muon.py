@@ -1,5 +1,6 @@
 """Muon (Jordan et al., 2024) for the new layers, at the step size of Liu et al., 2025; AdamW for the rest."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,14 +11,14 @@ MIN_SIDE = 16
 """A narrower matrix is an input or an output layer, whose directions are not alike."""
 
 
-def orthogonalised(matrix: Tensor) -> Tensor:
-    """With the same singular vectors, and its larger singular values near 1: five Newton-Schulz steps."""
-    if matrix.shape[0] > matrix.shape[1]:
-        return orthogonalised(matrix.T).T
-    x = matrix / matrix.norm().clamp(min=1e-7)
+def orthogonalised(matrices: Tensor) -> Tensor:
+    """Each of (N, A, B) with its singular vectors, and its larger values near 1: five Newton-Schulz steps."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return orthogonalised(matrices.mT).mT
+    x = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
     for _ in range(5):
-        gram = x @ x.T
-        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
     return x
 
 
@@ -42,19 +43,26 @@ class Muon(optim.AdamW):
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         hidden = {}
         for group in self.param_groups:
+            by_shape = defaultdict(list)
             for name, parameter in zip(group["param_names"], group["params"], strict=True):
                 if parameter.grad is not None and self._is_own(name, parameter):
-                    self._update(parameter, parameter.grad, group["lr"], group["weight_decay"])
                     hidden[parameter], parameter.grad = parameter.grad, None
+                    by_shape[parameter.shape].append(parameter)
+            for alike in by_shape.values():
+                self._update(alike, [hidden[p] for p in alike], group["lr"], group["weight_decay"])
         super().step()
         for parameter, gradient in hidden.items():
             parameter.grad = gradient
 
-    def _update(self, parameter: Tensor, gradient: Tensor, lr: float, weight_decay: float) -> None:
-        state = self.state[parameter]
-        if not state:  # Adam's loader expects a step.
-            state.update(step=torch.zeros(()), velocity=torch.zeros_like(parameter))
-        velocity = state["velocity"].lerp_(gradient, 1 - self.momentum)
-        update = orthogonalised(gradient.lerp(velocity, self.momentum).flatten(1))
-        size = 0.2 * max(update.shape) ** 0.5  # That of AdamW's updates, so that one rate suits both.
-        parameter.mul_(1 - lr * weight_decay).add_(update.reshape_as(parameter), alpha=-lr * size)
+    def _update(self, parameters: list[Tensor], gradients: list[Tensor], lr: float, decay: float) -> None:
+        """Parameters of one shape go together, which saves a GPU most of its launches."""
+        for parameter in parameters:
+            if not self.state[parameter]:  # Adam's loader expects a step.
+                self.state[parameter].update(step=torch.zeros(()), velocity=torch.zeros_like(parameter))
+        velocities = [self.state[parameter]["velocity"] for parameter in parameters]
+        torch._foreach_lerp_(velocities, gradients, 1 - self.momentum)
+        ahead = torch.stack(torch._foreach_lerp(gradients, velocities, self.momentum))
+        updates = orthogonalised(ahead.flatten(2))
+        size = 0.2 * max(updates.shape[1:]) ** 0.5  # That of AdamW's updates, so that one rate suits both.
+        torch._foreach_mul_(parameters, 1 - lr * decay)
+        torch._foreach_add_(parameters, updates.reshape_as(ahead).unbind(), alpha=-lr * size)

@@ -21,6 +21,7 @@ from d2necks.data.mapper import InferenceMapper
 from d2necks.data.media import Frames, absolute, find_media, is_video
 from d2necks.data.problems import FileError
 from d2necks.engine.checkpoint import Checkpoint, find_checkpoint
+from d2necks.engine.graphs import replay_as_graphs
 from d2necks.engine.hardware import Hardware, keep_freed_memory
 from d2necks.engine.noise import silence_known_noise
 from d2necks.engine.onnx_model import OnnxDetector
@@ -86,6 +87,7 @@ class Predictor:
         trust: packages of your own, whose code the checkpoint's config may run.
         channel_order: of arrays: 'RGB', or 'BGR' as OpenCV has them.
         tile: also look at each overlapping tile of this many pixels a side.
+        cuda_graphs: on a GPU, record the work for image sizes that recur. It is faster, and holds memory.
     """
 
     def __init__(
@@ -97,6 +99,7 @@ class Predictor:
         *,
         channel_order: str = "RGB",
         tile: int | None = None,
+        cuda_graphs: bool = True,
     ) -> None:
         if channel_order not in ("RGB", "BGR"):
             raise UserError(f"channel_order must be 'RGB' or 'BGR', but is {channel_order!r}.")
@@ -118,7 +121,9 @@ class Predictor:
             self.hardware = Hardware.choose(precision, device)
             if self.hardware.device.type == "cpu":
                 keep_freed_memory(2**30)
-            self.model = self.hardware.place(build_trained(checkpoint, file, trust))
+            self.model = detector = self.hardware.place(build_trained(checkpoint, file, trust))
+            if cuda_graphs:
+                replay_as_graphs(detector)
             self.class_names, self.category_ids = checkpoint.class_names, checkpoint.category_ids
             self.mapper = DataSettings(**checkpoint.config["data"]).inference_mapper
 

@@ -11,12 +11,18 @@ from d2necks.engine.run_folder import RunFolder
 from d2necks.engine.tensor_files import Damaged
 from d2necks.errors import UserError, some
 
-# For the data and the run's length, what is compared is the outcome: the digest, and the number of steps.
-_FREE = {
+INCIDENTAL = {
     *(f"data.{key}" for key in ("root", "workers", "skip_bad", *LAYOUT_KEYS)),
-    *(f"train.{key}" for key in ("epochs", "max_iter", "output_dir", "accumulate", "precision")),
+    *(
+        f"train.{key}"
+        for key in ("epochs", "max_iter", "output_dir", "activation_checkpointing", "cuda_graphs")
+    ),
     *(f"train.{key}" for key in ("keep_checkpoints", "checkpoint_period", "eval_period", "log_period")),
-    *(f"train.{key}" for key in ("activation_checkpointing", "submission")),
+}
+"""These change no result, or only through the data's digest or the number of steps, which are compared."""
+_FREE = {
+    *INCIDENTAL,
+    *(f"train.{key}" for key in ("accumulate", "precision", "submission")),
     *("model.max_detections", "model.head.topk_per_level"),
     *(f"model.proposal_generator.{key}_nms_topk.1" for key in ("pre", "post")),
 }

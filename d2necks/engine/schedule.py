@@ -75,9 +75,7 @@ def build_optimizer(config: Config, model: nn.Module) -> optim.Optimizer:
             group = {"params": [], "lr_factor": factor} | ({} if decayed else {"weight_decay": 0.0})
             entry = (name, parameter) if kind is Muon else parameter
             groups.setdefault((factor, decayed), group)["params"].append(entry)
-    # Unfused, an update on a CPU passes over each tensor up to ten times.
-    fused = (
-        kind in FUSED and all(parameter.is_cpu for parameter in model.parameters()) and "foreach" not in given
-    )
+    # Unfused, an update passes over each tensor up to ten times.
+    fused = kind in FUSED and "foreach" not in given
     arguments = {"params": list(groups.values()), "lr": peak_lr(config)}
     return build(({"fused": True} if fused else {}) | given | arguments, "optimizer")

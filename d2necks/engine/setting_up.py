@@ -13,13 +13,17 @@ from d2necks.data.kept import KEPT_BYTES, Kept
 from d2necks.data.loader import Batch, train_batches
 from d2necks.data.mapper import TrainingMapper
 from d2necks.engine.checkpoint import Checkpoint
+from d2necks.engine.graphs import replay_as_graphs
 from d2necks.engine.hardware import Hardware, keep_freed_memory
 from d2necks.engine.noise import silence_known_noise
 from d2necks.engine.plan import Plan
+from d2necks.engine.schedule import build_optimizer
+from d2necks.engine.step import Stepper
 from d2necks.engine.targets import build
 from d2necks.engine.weights import initialise, load_exactly, read_weights
 from d2necks.errors import UserError
 from d2necks.modeling import Detector
+from d2necks.modeling.recompute import recompute_activations
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,24 @@ class Rank:
     def kept(self) -> Kept:
         """Workers keep nothing: each would need its own copy of every image."""
         return Kept(0 if self.workers else KEPT_BYTES / self.plan.cluster.local_ranks)
+
+    def speed_up(self) -> None:
+        """By default only a lone rank uses CUDA graphs. They hold the memory that checkpointing saves."""
+        settings = self.plan.train
+        wanted = comm.get_world_size() == 1 if settings.cuda_graphs is None else settings.cuda_graphs
+        if wanted and not settings.activation_checkpointing:
+            replay_as_graphs(self.model)
+
+    def stepper(self) -> Stepper:
+        """Call it once: it readies the model for training."""
+        plan, model = self.plan, self.model
+        self.speed_up()
+        if plan.train.activation_checkpointing:
+            recompute_activations(model.backbone)
+        optimizer = build_optimizer(plan.config, model)
+        return Stepper(
+            model, optimizer, self.hardware, plan.train.accumulate, plan.schedule.settings.clip_norm
+        )
 
     def batches(self, steps: range) -> Iterator[Batch]:
         plan = self.plan

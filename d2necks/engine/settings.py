@@ -74,6 +74,7 @@ class TrainSettings:
     seed: int = 0
     precision: str = "auto"
     activation_checkpointing: bool = False
+    cuda_graphs: bool | None = None
     submission: str = ""
 
     def __post_init__(self) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
+from detectron2.utils import comm
 
 from d2necks.data.loader import Batch
 from d2necks.errors import UserError
@@ -50,5 +51,5 @@ class StopRequest:
 
     def on_any_rank(self) -> bool:
         """Every rank must call it."""
-        reasons = torch.tensor(len(self.signals) + (self.error is not None), device=self.device)
-        return bool(sum_across_ranks(reasons))
+        reasons = torch.tensor(len(self.signals) + (self.error is not None))
+        return bool(sum_across_ranks(reasons.to(self.device)) if comm.get_world_size() > 1 else reasons)

@@ -17,13 +17,10 @@ from d2necks.engine.plan import Plan, plan_training
 from d2necks.engine.plan_evaluation import plan_evaluation
 from d2necks.engine.reporting import Reporter, describe
 from d2necks.engine.saving import Saver
-from d2necks.engine.schedule import build_optimizer
 from d2necks.engine.setting_up import Rank, set_up
-from d2necks.engine.step import Stepper
 from d2necks.engine.stopping import StopRequest, on_stop_signals
 from d2necks.errors import Stopped, UserError, some
 from d2necks.evaluation.submission import write_submission
-from d2necks.modeling.recompute import recompute_activations
 
 
 def run(
@@ -46,16 +43,13 @@ def run(
 def _train(plan: Plan) -> None:
     settings, schedule, steps = plan.train, plan.schedule, plan.steps
     rank, checkpoint = set_up(plan, training=True)
-    if settings.activation_checkpointing:
-        recompute_activations(rank.model.backbone)
-    optimizer = build_optimizer(plan.config, rank.model)
     start = checkpoint.steps_done if checkpoint else 0
     starts, evaluated = zip(*comm.all_gather((start, bool(plan.folder.scores_at(start)))), strict=True)
     if len(set(starts)) > 1:
         raise UserError(
             f"the machines see different checkpoints in {plan.folder.path}. Put it on a shared disk."
         )
-    stepper = Stepper(rank.model, optimizer, rank.hardware, settings.accumulate, schedule.settings.clip_norm)
+    stepper = rank.stepper()
     if checkpoint and checkpoint.trainer:
         stepper.load_state_dict(checkpoint.trainer)
     del checkpoint
@@ -84,7 +78,7 @@ def _train(plan: Plan) -> None:
             torch.manual_seed(
                 np.random.SeedSequence([settings.seed, step, comm.get_rank()]).generate_state(1)[0]
             )
-            lr = schedule.apply(optimizer, step)
+            lr = schedule.apply(stepper.optimizer, step)
             with _naming_the_step(plan, step):
                 reporter.step(done, lr, stepper(batch))
                 if saving or evaluating:
@@ -104,6 +98,7 @@ def _train(plan: Plan) -> None:
 
 def _evaluate_only(plan: Plan) -> None:
     rank, checkpoint = set_up(plan, training=False)
+    rank.speed_up()
     done = checkpoint.steps_done if checkpoint else 0
     comm.synchronize()
     with Reporter(plan, done, done) as reporter:

@@ -18,10 +18,12 @@ class Latency(NamedTuple):
     high: float
 
 
-def time_in_turns(calls: Mapping[str, Callable[[Any], object]], inputs: Sequence[Any]) -> dict[str, Latency]:
+def time_in_turns(
+    calls: Mapping[str, Callable[[Any], object]], inputs: Sequence[Any], warm_up: int = 1
+) -> dict[str, Latency]:
     """The calls take turns on each input, so that a machine that gets busy or hot slows them all alike.
 
-    A call must return only when its device has finished. A first pass warms up, and is not counted.
+    A call must return only when its device has finished. The `warm_up` passes are not counted.
     """
     names = list(calls)
 
@@ -35,7 +37,8 @@ def time_in_turns(calls: Mapping[str, Callable[[Any], object]], inputs: Sequence
                 spent[name] += 1000 * (time.perf_counter() - began) / len(inputs)
         return spent
 
-    one_pass(0)
+    for number in range(warm_up):
+        one_pass(number)
     passes: list[dict[str, float]] = []
     deadline = time.monotonic() + SECONDS * len(names)
     while len(passes) < (MOST_PASSES if time.monotonic() < deadline else LEAST_PASSES):

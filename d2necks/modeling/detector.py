@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from detectron2.modeling import Backbone, detector_postprocess
-from detectron2.structures import ImageList, Instances
+from detectron2.structures import Boxes, ImageList, Instances
 from torch import Tensor, nn
 
 from d2necks.errors import UserError
@@ -53,8 +53,23 @@ class Detector(nn.Module):
     def device(self) -> torch.device:
         return self.pixel_mean.device
 
+    @property
+    def dense_parts(self) -> list[nn.Module]:
+        """The modules whose work depends only on the shapes of their inputs."""
+        return [self.backbone]
+
+    def _upload(self, value: Any) -> Any:
+        """Unlike `Instances.to`, it does not wait for the GPU."""
+        if isinstance(value, Instances):
+            return Instances(value.image_size, **{k: self._upload(x) for k, x in value.get_fields().items()})
+        if isinstance(value, Boxes):
+            return Boxes(self._upload(value.tensor))
+        return (
+            value.to(self.device, non_blocking=self.device.type == "cuda") if hasattr(value, "to") else value
+        )
+
     def extract(self, inputs: Inputs) -> tuple[ImageList, Features]:
-        pixels = [(x["image"].to(self.device) - self.pixel_mean) / self.pixel_std for x in inputs]
+        pixels = [(self._upload(x["image"]) - self.pixel_mean) / self.pixel_std for x in inputs]
         images = ImageList.from_tensors(pixels, self.backbone.size_divisibility)
         return images, self.features(images.tensor.contiguous(memory_format=self.memory_format))
 
@@ -80,7 +95,8 @@ class Detector(nn.Module):
 
     def forward(self, inputs: Inputs) -> dict[str, Tensor] | list[dict[str, Instances]]:
         if self.training:
-            return self.losses(*self.extract(inputs), [x["instances"].to(self.device) for x in inputs])
+            targets = [self._upload(x["instances"]) for x in inputs]
+            return self.losses(*self.extract(inputs), targets)
         # Padding reaches the output through every norm and pooling over a whole map. So that an image's
         # detections do not depend on its batch, only images of one padded size run together.
         groups = defaultdict(list)
@@ -151,6 +167,10 @@ class OneStageDetector(Detector):
     def scorer(self) -> DenseHead:
         return self.head
 
+    @property
+    def dense_parts(self) -> list[nn.Module]:
+        return [self.backbone, self.head]
+
     def losses(self, images: ImageList, features: Features, targets: list[Instances]) -> dict[str, Tensor]:
         return self.head.losses(list(features.values()), targets)
 
@@ -171,7 +191,7 @@ class TwoStageDetector(Detector):
     def extract(self, inputs: Inputs) -> tuple[ImageList, Features]:
         images, features = super().extract(inputs)
         if "sem_seg" in inputs[0]:
-            labels = [x["sem_seg"].to(self.device) for x in inputs]
+            labels = [self._upload(x["sem_seg"]) for x in inputs]
             padded = ImageList.from_tensors(labels, self.backbone.size_divisibility, semantic.IGNORED)
             features = features | {semantic.LABELS: padded.tensor}
         return images, features
@@ -183,6 +203,10 @@ class TwoStageDetector(Detector):
     @property
     def scorer(self) -> RoIHeads:
         return self.roi_heads
+
+    @property
+    def dense_parts(self) -> list[nn.Module]:
+        return [self.backbone, self.proposal_generator.rpn_head]
 
     def losses(self, images: ImageList, features: Features, targets: list[Instances]) -> dict[str, Tensor]:
         proposals, proposal_losses = self.proposal_generator(images, features, targets)

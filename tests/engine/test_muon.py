@@ -14,10 +14,10 @@ SETTINGS = {"lr": 0.01, "weight_decay": 0.1}
 def test_it_keeps_the_singular_vectors_and_evens_the_values(shape):
     matrix = torch.randn(shape, dtype=torch.float64) * torch.logspace(0, -1, shape[1])
     left, _, right = torch.linalg.svd(matrix, full_matrices=False)
-    middle = left.T @ orthogonalised(matrix) @ right.T
+    middle = left.T @ orthogonalised(torch.stack([matrix, 9 * matrix.flip(0)]))[0] @ right.T
     torch.testing.assert_close(middle, middle.diag().diag())
     assert 0.65 < middle.diag().min() < middle.diag().max() < 1.25
-    assert not orthogonalised(torch.zeros(shape)).any()
+    assert not orthogonalised(torch.zeros(1, *shape)).any()
 
 
 @pytest.mark.skipif(not hasattr(optim, "Muon"), reason="torch has Muon from 2.9")

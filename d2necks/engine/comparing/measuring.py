@@ -10,10 +10,11 @@ import torch
 from d2necks.data.mapper import read_labelled
 from d2necks.engine.checkpoint import Checkpoint
 from d2necks.engine.comparing.runs import Run
+from d2necks.engine.graphs import SIGHTS, replay_as_graphs
 from d2necks.engine.hardware import Hardware, keep_freed_memory
 from d2necks.engine.plan import Plan
+from d2necks.engine.predictor import build_trained
 from d2necks.engine.targets import build
-from d2necks.engine.weights import load_exactly
 from d2necks.errors import UserError
 from d2necks.evaluation.comparison import NeckResult, scores_by_seed
 from d2necks.evaluation.cost import Cost, measure
@@ -33,9 +34,8 @@ def cost_of(plan: Plan) -> Cost:
 
 def _detector(run: Run, hardware: Hardware) -> Callable[[dict[str, Any]], object]:
     """The trained weights, since the time that NMS and masks take depends on what is found."""
-    model = build(run.plan.config["model"], "model")
-    load_exactly(model, Checkpoint.read(run.final).model, run.final)
-    model = hardware.place(model.eval())
+    model = hardware.place(build_trained(Checkpoint.read(run.final), run.final, run.packages))
+    replay_as_graphs(model)
     return lambda x: model([x])[0]["instances"].to("cpu")
 
 
@@ -49,7 +49,7 @@ def results_of(
     inputs = [base.data.inference_mapper(read_labelled(val[i])) | {"paste_masks": False} for i in chosen]
     detectors = {neck: _detector(own[0], hardware) for neck, own in runs.items()}
     with torch.no_grad(), hardware.autocast():
-        latencies = time_in_turns(detectors, inputs)
+        latencies = time_in_turns(detectors, inputs, warm_up=SIGHTS if hardware.device.type == "cuda" else 1)
     results = {
         neck: NeckResult(
             scores_by_seed([run.scores() for run in own]),

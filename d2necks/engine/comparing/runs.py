@@ -10,22 +10,13 @@ from pathlib import Path
 import yaml
 from tqdm import tqdm
 
-from d2necks.data.layout import LAYOUT_KEYS
 from d2necks.engine.checkpoint import FINAL, Checkpoint
 from d2necks.engine.config import Config, leaves, resolve
 from d2necks.engine.plan import Plan
-from d2necks.engine.resume import latest_readable
+from d2necks.engine.resume import INCIDENTAL, latest_readable
 from d2necks.engine.run_folder import RunFolder
 from d2necks.engine.weights import locate
 from d2necks.output import make_folder, replacing
-
-# These change no result, or only through the data, the weights or the steps, which are compared instead.
-_INCIDENTAL = (
-    *(f"data.{key}" for key in ("root", "workers", "skip_bad", *LAYOUT_KEYS)),
-    *(f"train.{key}" for key in ("output_dir", "epochs", "max_iter", "keep_checkpoints")),
-    *(f"train.{key}_period" for key in ("checkpoint", "eval", "log")),
-    "train.activation_checkpointing",
-)
 
 
 @dataclass(frozen=True)
@@ -43,6 +34,12 @@ class Run:
     def final(self) -> Path:
         return self.plan.folder.path / FINAL
 
+    @property
+    def packages(self) -> list[str]:
+        """Those that its config names, which has been vetted."""
+        targets = [name for key, name in leaves(self.plan.config) if key.endswith("._target_")]
+        return sorted({name.partition(".")[0] for name in targets})
+
     def scores(self) -> dict[str, float]:
         """At the last step. There are none until the run has finished."""
         return self.plan.folder.scores_at(self.plan.steps)
@@ -59,7 +56,7 @@ class Run:
 
 
 def _essentials(config: Config) -> dict[str, object]:
-    return {key: value for key, value in leaves(config) if key not in _INCIDENTAL}
+    return {key: value for key, value in leaves(config) if key not in INCIDENTAL}
 
 
 def _files_digest(files: Iterable[str | Path]) -> str:

@@ -13,18 +13,16 @@ import torch
 
 from d2necks.engine import train
 from d2necks.engine.comparing.runs import Run
-from d2necks.engine.config import leaves
 from d2necks.engine.stopping import on_stop_signals
 from d2necks.errors import Stopped, UserError
 
 STOPPED = "Stopped, and saved. Run the same command again to go on."
 
 
-def _prepare(run: Run) -> tuple[list[str], list[str]]:
-    """The overrides that train this run with `--resume`, and the packages that its vetted config names."""
+def _prepare(run: Run) -> list[str]:
+    """The overrides that train this run with `--resume`."""
     run.write_config()
-    packages = {name.partition(".")[0] for key, name in leaves(run.plan.config) if key.endswith("._target_")}
-    return [*run.plan.command, f"train.output_dir='{run.plan.folder.path}'"], sorted(packages)
+    return [*run.plan.command, f"train.output_dir='{run.plan.folder.path}'"]
 
 
 def _failure(run: Run, cause: str) -> UserError:
@@ -35,9 +33,9 @@ def _failure(run: Run, cause: str) -> UserError:
 def one_by_one(runs: list[Run], starting: Callable[[Run], None], done: Callable[[Run], None]) -> None:
     for run in runs:
         starting(run)
-        overrides, trust = _prepare(run)
+        overrides = _prepare(run)
         try:
-            train.run(None, overrides, run.plan.cluster, resume=True, trust=trust)
+            train.run(None, overrides, run.plan.cluster, resume=True, trust=run.packages)
         except Stopped as stop:
             raise Stopped(STOPPED) from stop
         except UserError as error:
@@ -71,9 +69,8 @@ def _environment(slot: int, jobs: int, ranks: int) -> dict[str, str]:
 
 
 def _start(run: Run, slot: int, jobs: int, errors: IO[bytes]) -> _Job:
-    overrides, trust = _prepare(run)
-    ranks = run.plan.cluster.num_gpus
-    flags = ["--resume", f"--num-gpus={ranks}", *(f"--trust={package}" for package in trust)]
+    overrides, ranks = _prepare(run), run.plan.cluster.num_gpus
+    flags = ["--resume", f"--num-gpus={ranks}", *(f"--trust={package}" for package in run.packages)]
     process = subprocess.Popen(
         [sys.executable, "-m", "d2necks", "train", *flags, *overrides],
         stdout=subprocess.DEVNULL,

@@ -12,11 +12,8 @@ from detectron2.utils.events import EventStorage
 from d2necks.data.mapper import read_labelled
 from d2necks.engine.comparing.runs import Run
 from d2necks.engine.plan import Plan
-from d2necks.engine.schedule import build_optimizer
 from d2necks.engine.setting_up import Rank, set_up
-from d2necks.engine.step import Stepper
 from d2necks.errors import UserError
-from d2necks.modeling.recompute import recompute_activations
 
 STEPS, IMAGES = 6, 3
 SECONDS = 5.0
@@ -55,12 +52,8 @@ def _typical(marks: list[float]) -> float:
 
 
 def _time_steps(rank: Rank) -> float:
-    plan = rank.plan
-    if plan.train.activation_checkpointing:
-        recompute_activations(rank.model.backbone)
-    optimizer = build_optimizer(plan.config, rank.model)
-    plan.schedule.apply(optimizer, 0)
-    stepper = Stepper(rank.model, optimizer, rank.hardware, plan.train.accumulate)
+    plan, stepper = rank.plan, rank.stepper()
+    plan.schedule.apply(stepper.optimizer, 0)
     marks = [time.perf_counter()]
     with EventStorage():
         for batch in rank.batches(range(min(STEPS, max(2, plan.steps)))):

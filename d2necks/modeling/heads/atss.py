@@ -7,10 +7,9 @@ import torch
 from detectron2.structures import Instances
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torchvision.ops import generalized_box_iou_loss
 
-from d2necks.modeling.heads.anchors import Anchors
-from d2necks.modeling.heads.atss_targets import assign, centerness
+from d2necks.modeling.heads.anchors import Anchors, padded_size
+from d2necks.modeling.heads.atss_targets import assign, centerness, giou_loss
 from d2necks.modeling.heads.dense import Assignment, DenseHead, per_anchor
 from d2necks.modeling.ranks import mean_across_ranks
 
@@ -49,11 +48,11 @@ class ATSSHead(DenseHead):
         self, anchor_levels: list[Tensor], outputs: list[Tensor], targets: list[Instances]
     ) -> dict[str, Tensor]:
         logits, deltas, centre_logits = outputs
-        matched = Assignment.of([self._match(anchor_levels, target) for target in targets], targets)
+        matched = Assignment.of(self._match(anchor_levels, targets), targets)
         anchors = torch.cat(anchor_levels)[matched.positive[1]]
         weights = centerness(anchors, matched.boxes).to(logits.dtype)
         predicted = self.box_coder.apply_deltas(deltas[matched.positive], anchors)
-        box_loss = (generalized_box_iou_loss(predicted, matched.boxes) * weights).sum()
+        box_loss = (giou_loss(predicted, matched.boxes) * weights).sum()
         centre_loss = F.binary_cross_entropy_with_logits(
             centre_logits[matched.positive], weights, reduction="sum"
         )
@@ -65,9 +64,18 @@ class ATSSHead(DenseHead):
             "loss_centerness": centre_loss / positives,
         }
 
-    def _match(self, anchor_levels: list[Tensor], target: Instances) -> tuple[Tensor, Tensor]:
-        anchors = torch.cat(anchor_levels)
-        counted = self.anchor_generator.counted(anchors, target.image_size)
-        indices = torch.arange(len(anchors), device=anchors.device).split([len(a) for a in anchor_levels])
-        levels = [index[counted[index]] for index in indices]
-        return counted, assign(anchors, levels, target.gt_boxes.tensor, self.candidates)
+    def _match(self, anchor_levels: list[Tensor], targets: list[Instances]) -> list[tuple[Tensor, Tensor]]:
+        """Images of one padded size have the same anchors, and are matched together."""
+        anchors, matches = torch.cat(anchor_levels), {}
+        sizes = [padded_size(x.image_size, self.anchor_generator.pad_multiple) for x in targets]
+        for size in set(sizes):
+            group = [image for image, own in enumerate(sizes) if own == size]
+            counted = self.anchor_generator.counted(anchors, size)
+            known = counted.cpu()
+            usable = known.nonzero()[:, 0].to(anchors.device, non_blocking=True)
+            level_sizes = [int(level.sum()) for level in known.split(list(map(len, anchor_levels)))]
+            boxes = [targets[image].gt_boxes.tensor for image in group]
+            indices = usable.new_full((len(group), len(anchors)), -1)
+            indices[:, usable] = assign(anchors[usable], level_sizes, boxes, self.candidates)
+            matches |= {image: (counted, index) for image, index in zip(group, indices, strict=True)}
+        return [matches[image] for image in range(len(targets))]

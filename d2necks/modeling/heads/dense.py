@@ -32,6 +32,12 @@ def background_loss(logits: Tensor) -> Tensor:
     return logits.sigmoid().square() * F.softplus(logits)
 
 
+def in_batch(targets: Sequence[Instances], image: Tensor, box: Tensor) -> Tensor:
+    """Images, and a box of each -> its index among the boxes of all `targets`."""
+    starts = torch.tensor([0, *map(len, targets)]).cumsum(0)
+    return starts.to(image.device, non_blocking=True)[image] + box
+
+
 class Assignment(NamedTuple):
     """A batch's anchors, matched to its boxes."""
 
@@ -48,13 +54,13 @@ class Assignment(NamedTuple):
     def of(cls, matches: Sequence[tuple[Tensor, Tensor]], targets: Sequence[Instances]) -> "Assignment":
         """For each image: which anchors count, and the index of each one's box, or -1."""
         counted, indices = (torch.stack(parts) for parts in zip(*matches, strict=True))
-        chosen = [(target, index[index >= 0]) for target, index in zip(targets, indices, strict=True)]
         image, anchor = (indices >= 0).nonzero(as_tuple=True)
+        chosen = in_batch(targets, image, indices[image, anchor])
         return cls(
             counted,
             (image, anchor),
-            torch.cat([target.gt_boxes.tensor[index] for target, index in chosen]),
-            torch.cat([target.gt_classes[index] for target, index in chosen]),
+            torch.cat([x.gt_boxes.tensor for x in targets])[chosen],
+            torch.cat([x.gt_classes for x in targets])[chosen],
             (indices >= 0).sum(1).clamp(min=1).sum(),
         )
 

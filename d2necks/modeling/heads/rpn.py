@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from d2necks.layers import at_least_float32, full_precision
 from d2necks.modeling.heads.anchors import Anchors, box_coder
-from d2necks.modeling.heads.dense import per_anchor
+from d2necks.modeling.heads.dense import in_batch, per_anchor
 from d2necks.modeling.heads.matcher import RescueMatcher
 
 
@@ -115,10 +115,8 @@ class RPN(rpn.RPN):
         anchor, image = (labels.T >= 0).nonzero(as_tuple=True)
         logits, deltas = self.rpn_head.at(maps, image, anchor)
         positive = labels[image, anchor] == 1
-        starts = image.new_tensor([0, *map(len, targets)]).cumsum(0)
-        boxes = Boxes.cat([x.gt_boxes for x in targets]).tensor[
-            (starts[image] + matches[image, anchor])[positive]
-        ]
+        chosen = in_batch(targets, image, matches[image, anchor])[positive]
+        boxes = Boxes.cat([x.gt_boxes for x in targets]).tensor[chosen]
         wanted = self.box2box_transform.get_deltas(anchors[anchor[positive]], boxes)
         counts = torch.stack([(labels == label).sum(1) for label in (0, 1)])
         for name, count in zip(("neg", "pos"), counts.float().mean(1).tolist(), strict=True):
