@@ -6,6 +6,8 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -39,12 +41,16 @@ def main() -> int:
     if not (torch.cuda.is_available() or args.rehearse):
         parser.error("torch sees no GPU. Add --rehearse to take the same steps on the CPU.")
     slack = 10**6 if args.rehearse else 0
-    tests = ["-m", "pytest", "--gpu", "--full-size", "--numprocesses=logical", "--maxprocesses=8"]
+    tests = ["-m", "pytest", "--gpu", "--full-size", "--numprocesses=logical", "--maxprocesses=10"]
     tests += ["--maxschedchunk=1", *TESTS]
     race = ["benchmarks/speed.py", str(args.root.resolve()), f"--output={args.output.resolve()}"]
-    race += ["--from-scratch", "--detectors", "retinanet", "mask_rcnn", "--parts", "training", "inference"]
-    outcomes = {"Tests": outcome(tests, TEST_SECONDS + slack)}
-    outcomes["Benchmark"] = outcome(race, SECONDS + slack - (time.monotonic() - start))
+    race += ["--from-scratch", "--detectors", "retinanet", "mask_rcnn", "--parts"]
+    untimed = {"Tests": tests, "Weights": [*race, "weights"]}
+    with ThreadPoolExecutor() as threads:
+        results = threads.map(partial(outcome, seconds=TEST_SECONDS + slack), untimed.values())
+    outcomes = dict(zip(untimed, results, strict=True))
+    left = SECONDS + slack - (time.monotonic() - start)
+    outcomes["Benchmark"] = outcome([*race, "training", "inference"], left)
     print(*(f"{name}: {result}." for name, result in outcomes.items()), f"{time.monotonic() - start:.0f} s")
     return int(set(outcomes.values()) != {"passed"})
 

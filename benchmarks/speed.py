@@ -13,11 +13,14 @@ from runs import print_table
 
 from d2necks.engine.hardware import Hardware
 
-PARTS = ("training", "inference", "command", "necks", "evaluation", "loading")
+PARTS = ("weights", "training", "inference", "command", "necks", "evaluation", "loading")
 
 
 def rows(part: str, inputs: Inputs, detectors: list[str], rounds: int) -> Iterator[Row]:
-    if part == "necks":
+    if part == "weights":  # The other parts would make them too.
+        for detector in detectors:
+            inputs.ours(detector)
+    elif part == "necks":
         yield from necks(rounds)
     elif part == "evaluation":
         from race.evaluation import evaluation  # It needs a compiled Detectron2.

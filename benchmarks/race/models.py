@@ -50,18 +50,22 @@ def training(inputs: Inputs, detector: str, rounds: int) -> Iterator[Row]:
     neck, commands = "BFT" if detector == "atss" else "MSBA", _peers(inputs, "train", detector)
     if not commands:
         return
-    variants = {"FPN": ("baselines", "auto"), neck: (neck, "auto")}
-    if not CUDA:
-        variants |= {f"{name}, fp32": (folder, "fp32") for name, (folder, _) in variants.items()}
-    for name, (folder, precision) in variants.items():
+    variants = {"FPN": ("baselines", "train.precision=auto"), neck: (neck, "train.precision=auto")}
+    if CUDA:
+        variants["FPN, no graphs"] = "baselines", "train.cuda_graphs=False"
+    else:
+        variants |= {
+            f"{name}, fp32": (folder, "train.precision=fp32") for name, (folder, _) in variants.items()
+        }
+    for name, (folder, setting) in variants.items():
         commands[name] = [sys.executable, HERE.parents[1] / "train_net.py"]
         commands[name] += [
             f"--config-file={folder}/{detector}_R_50_1x.py",
             *_settings(inputs, detector, name),
         ]
-        commands[name] += ["train.log_period=1", f"train.precision={precision}"]
+        commands[name] += ["train.log_period=1", setting]
     with paused(commands, LINES) as programs:
-        times = race(programs, rounds, warm_up=2)
+        times = race(programs, rounds)
     for name in variants:
         yield Row(f"Training step, {DETECTORS[detector]}", times, name, PEERS)
 
@@ -75,7 +79,7 @@ def inference(inputs: Inputs, detector: str, rounds: int) -> Iterator[Row]:
         commands[name] = [sys.executable, HERE / "in_d2necks.py", "detect", inputs.ours(detector)]
         commands[name] += [inputs.data(), precision]
     with paused(commands, LINES) as programs:
-        times = race(programs, rounds, warm_up=2)
+        times = race(programs, rounds)
     found = {
         name: mean(int(line.split()[1]) for line in program.output if line.startswith("turn"))
         for name, program in programs.items()

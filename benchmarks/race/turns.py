@@ -6,6 +6,7 @@ import signal
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from statistics import median
@@ -67,6 +68,8 @@ def paused(
     try:
         for name, command in commands.items():
             programs[name] = Paused(command, lines, one_core)
+        with ThreadPoolExecutor(len(programs)) as threads:  # A first turn, so that they start side by side.
+            list(threads.map(Paused.__call__, programs.values()))
         yield programs
     finally:
         for program in programs.values():

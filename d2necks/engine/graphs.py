@@ -15,25 +15,25 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from d2necks.engine.targets import is_own
 from d2necks.layers import full_precision
-from d2necks.modeling import Detector, DyHead
-from d2necks.modeling.backbones.resnet import DeformableBlock
+from d2necks.modeling import Detector
 
 SIGHTS = 8
 """A shape is recorded when it comes for this time. That costs about as much as ten calls save."""
 MOST_SHAPES = 32
 _LAYERS = ("torch.nn.", "detectron2.layers.", "torchvision.ops.stochastic_depth.")
-# Ranks record at different steps. torchvision's deformable kernels run outside the stream that is recorded.
-_UNFIT = (nn.SyncBatchNorm, DeformableBlock, DyHead)
 _LOCK = threading.RLock()
 """A recording has one set of tensors for all threads."""
 
 
 def can_replay(part: nn.Module) -> bool:
-    """Only our own code is known to launch the same kernels for all inputs of one shape."""
+    """Only our own code is known to launch the same kernels for all inputs of one shape.
+
+    Ranks record at different steps, so a part must not wait for the others, as SyncBN does.
+    """
     modules = [*part.modules(), *getattr(part, "necks", ())]
     names = {f"{type(module).__module__}.{type(module).__name__}" for module in modules}
     known = all(is_own(name) or name.startswith(_LAYERS) for name in names)
-    return known and not any(isinstance(module, _UNFIT) for module in modules)
+    return known and not any(isinstance(module, nn.SyncBatchNorm) for module in modules)
 
 
 def replay_as_graphs(model: Detector) -> None:
@@ -61,7 +61,7 @@ class Replayer:
                 return self.forward(*args)
             modes = self.module.training, torch.is_grad_enabled(), torch.is_inference_mode_enabled()
             precision = torch.is_autocast_enabled("cuda") and torch.get_autocast_dtype("cuda")
-            key = *modes, precision, *((x.shape, x.stride(), x.dtype, x.requires_grad) for x in inputs)
+            key = *modes, precision, *((x.shape, x.dtype, x.requires_grad) for x in inputs)
             self.sights[key] += 1
             if self.sights[key] == SIGHTS and self._has_room():
                 self.recordings[key] = self._record(inputs, layout)

@@ -20,5 +20,7 @@ def silence_known_noise() -> None:
     warnings.filterwarnings("ignore", "TypedStorage is deprecated")
     # It announces each rank that it stops, ahead of the error that is the cause.
     logging.getLogger("torch.multiprocessing.spawn").setLevel(logging.ERROR)
+    # Detectron2's pooler asks whether it is being traced, in a way that torch 2.11 remarks on.
+    logging.getLogger("torch.fx._symbolic_trace").setLevel(logging.ERROR)
     # The bars' default lock is a semaphore, which is reported as leaked when a rank is stopped.
     tqdm.set_lock(threading.RLock())

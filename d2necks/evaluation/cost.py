@@ -1,7 +1,6 @@
 """A detector's operations and parameters, by part. The model runs on shapes alone, so it takes no time."""
 
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,16 +20,6 @@ BILINEAR = 4
 """Multiply-accumulates for one sampled value."""
 
 
-def _deformable(output: Tensor, x: Tensor, weight: Tensor, *options: Any) -> int:
-    """The convolution, and for each tap the sampling and any modulation."""
-    taps = math.prod(output.shape) // output.shape[1] * x.shape[1] * math.prod(weight.shape[2:])
-    return output.numel() * math.prod(weight.shape[1:]) + (BILINEAR + bool(options[-1])) * taps
-
-
-_SAMPLING: dict[str, Callable[..., int]] = {
-    "deform_conv2d": _deformable,
-    "grid_sampler_2d": lambda output, *_: BILINEAR * output.numel(),
-}
 # They make or move values, and compute none.
 _FREE = {
     *("cat", "stack", "clone", "_to_copy", "copy", "roll", "constant_pad_nd", "index", "repeat", "flip"),
@@ -60,8 +49,8 @@ class _Counter(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         output = func(*args, **(kwargs or {}))
         name = func.overloadpacket.__name__.rstrip("_")
-        if name in _SAMPLING:
-            self.macs += _SAMPLING[name](output, *args)
+        if name == "grid_sampler_2d":
+            self.macs += BILINEAR * output.numel()
         elif formula := flop_registry.get(func.overloadpacket):
             self.macs += formula(*args, **(kwargs or {}), out_val=output) // 2
         elif not (func.is_view or name in _FREE):

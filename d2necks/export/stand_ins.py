@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-import torchvision  # noqa: F401 (it registers its operators)
 from torch import Tensor
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
@@ -44,23 +43,6 @@ def _adaptive_max_pool(x: Tensor, size: Sequence[int], return_indices: bool = Fa
     return x
 
 
-def _deform(
-    x: Tensor, weight: Tensor, offsets: Tensor, modulation: Tensor, _: Tensor, stride: int, *options: Any
-) -> Tensor:
-    """A 3x3 with a padding of 1 and no bias: sample its nine taps, and take a 1x1 over them."""
-    groups, modulated = options[-3], options[-1]
-    height, width = offsets.shape[2:]
-    tap = torch.arange(9.0)[:, None, None]
-    ys = offsets[:, 0::2] + (tap / 3).floor() + stride * torch.arange(height)[:, None]
-    xs = offsets[:, 1::2] + tap % 3 + stride * torch.arange(width)
-    grid = torch.stack([(2 * xs - 1) / x.shape[3] - 1, (2 * ys - 1) / x.shape[2] - 1], -1)
-    taps = F.grid_sample(x, grid.reshape(1, 9 * height, width, 2), align_corners=False)
-    taps = taps.reshape(1, int(x.shape[1]), 9, height, width)
-    taps = taps * modulation[:, None] if modulated else taps
-    kernel = weight.reshape(int(weight.shape[0]), -1, 1, 1)
-    return F.conv2d(taps.reshape(1, 9 * int(x.shape[1]), height, width), kernel, groups=int(groups))
-
-
 def _sigmoid(x: Tensor) -> Tensor:
     """ONNX Runtime's own rounds small values coarsely, which reorders low scores. Maps are left to it."""
     return x.sigmoid() if x.ndim > 2 else 1 / (1 + (-x).exp())
@@ -75,7 +57,6 @@ _STAND_INS: dict[Any, Callable[..., Any]] = {
     torch.lerp: lambda start, end, weight: start + weight * (end - start),
     F.interpolate: _interpolate,
     F.adaptive_max_pool2d: _adaptive_max_pool,
-    torch.ops.torchvision.deform_conv2d: _deform,
 }
 
 

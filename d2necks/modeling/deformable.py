@@ -1,11 +1,14 @@
-"""Deformable convolution by torchvision's operator, which unlike Detectron2's trains on a CPU."""
+"""Deformable convolution: nine sampled maps, and a 1x1 over them.
 
+torchvision's operator is several times as slow on a CPU. ONNX lacks it, and a CUDA graph misses its kernels.
+"""
+
+import torch
 from torch import Tensor, nn
-from torchvision.ops import deform_conv2d
+from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 
-from d2necks.layers import at_least_float32, full_precision
-
-TAPS = 9
+from d2necks.layers import TAPS, at_least_float32, tap_positions
 
 
 def offset_conv(channels: int, stride: int, modulated: bool) -> nn.Conv2d:
@@ -23,10 +26,23 @@ def split_offsets(predicted: Tensor) -> tuple[Tensor, Tensor | None]:
     return predicted[:, : 2 * TAPS], logits.sigmoid() if logits.shape[1] else None
 
 
+def _deform(x: Tensor, weight: Tensor, grid: Tensor, modulation: Tensor | None, groups: int) -> Tensor:
+    batch, _, height, width, _ = grid.shape
+    channels = int(x.shape[1])
+    taps = F.grid_sample(at_least_float32(x), grid.flatten(1, 2), align_corners=False)
+    taps = taps.reshape(batch, channels, TAPS, height, width)
+    if modulation is not None:
+        taps = taps * modulation[:, None]
+    # A product, as a convolution would first turn the taps to its weights' layout.
+    output = weight.reshape(groups, int(weight.shape[0]) // groups, -1) @ taps.reshape(
+        batch, groups, channels * TAPS // groups, -1
+    )
+    return output.reshape(batch, int(weight.shape[0]), height, width).to(x.dtype)
+
+
 def deform(conv: nn.Conv2d, x: Tensor, offsets: Tensor, modulation: Tensor | None) -> Tensor:
-    """`conv`, with its taps moved. It samples in at least float32."""
-    with full_precision(x):
-        output = deform_conv2d(
-            at_least_float32(x), offsets, conv.weight, stride=conv.stride, padding=1, mask=modulation
-        )
-    return output.to(x.dtype)
+    """`conv`, with its taps moved. It samples in at least float32, and again for the backward pass."""
+    arguments = x, conv.weight, tap_positions(offsets, x.shape[2:], conv.stride[0]), modulation, conv.groups
+    if not torch.is_grad_enabled():
+        return _deform(*arguments)
+    return checkpoint(_deform, *arguments, use_reentrant=False, preserve_rng_state=False)

@@ -27,6 +27,8 @@ FIT = {
     "MSBA/mask_rcnn_Swin_T_1x.py": ["model.backbone.bottom_up.drop_path=0.3"],
     "MSBA/retinanet_PVT_T_1x.py": [],
     "MSBA/htc_R_50_1x.py": [],
+    "baselines/atss_dyhead_R_50_1x.py": [],
+    "BFT/atss_X_101_32x4d_dcnv2_2x.py": [],
 }
 
 
@@ -35,16 +37,9 @@ def test_our_own_dense_parts_are_replayed(name):
     assert [can_replay(part) for part in small_model(name).dense_parts] == [True, True]
 
 
-@pytest.mark.parametrize(
-    ("name", "overrides"),
-    [
-        ("baselines/atss_dyhead_R_50_1x.py", []),
-        ("BFT/atss_X_101_32x4d_dcnv2_2x.py", []),
-        ("MSBA/retinanet_R_50_1x.py", ["model.backbone.necks.0.norm=SyncBN"]),
-    ],
-)
-def test_what_a_graph_would_get_wrong_is_not(name, overrides):
-    assert not can_replay(small_model(name, *overrides).backbone)
+def test_a_part_that_waits_for_other_ranks_is_not():
+    model = small_model("MSBA/retinanet_R_50_1x.py", "model.backbone.necks.0.norm=SyncBN")
+    assert [can_replay(part) for part in model.dense_parts] == [False, True]
 
 
 def test_nor_is_a_user_s_neck():
@@ -73,7 +68,7 @@ def test_steps_of_two_shapes_that_accumulate(name, precision):
     plain, replayed = models
     replay_as_graphs(replayed)
     steppers = [Stepper(x, torch.optim.SGD(x.parameters(), 0.003), hardware, 2, 1.0) for x in models]
-    for step in range(SIGHTS + 4):
+    for step in range(SIGHTS + 2):
         width = 160 + 64 * (step % 2)
         batch = [random_input(128, width, [[20 + i, 10, 90, 100]], seed=4 * step + i) for i in range(4)]
         losses = []

@@ -41,15 +41,15 @@ def test_the_necks_stay_within_their_budgets():
     assert 8.5 <= cost_of("BFT/atss").gmacs["neck"] - cost_of("baselines/atss").gmacs["neck"] <= 10.5
 
 
-@pytest.mark.parametrize(("version", "offsets", "per_tap"), [(1, 18, 4), (2, 27, 5)])
-def test_deformable_sampling_is_counted(version, offsets, per_tap):
+@pytest.mark.parametrize(("version", "offsets"), [(1, 18), (2, 27)])
+def test_deformable_sampling_is_counted(version, offsets):
     moved = [
         f"model.backbone.bottom_up.deformable={version}",
         "model.backbone.bottom_up.deformable_stages=[res5]",
     ]
     added = cost_of("baselines/atss", *moved).gmacs["total"] - cost_of("baselines/atss").gmacs["total"]
     taps = 3 * (25 * 40) * 512 * 9
-    assert added == pytest.approx(taps * (offsets + per_tap) / 1e9)
+    assert added == pytest.approx(taps * (offsets + 4) / 1e9)
 
 
 def test_an_operator_with_no_formula_is_named():

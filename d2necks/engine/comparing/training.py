@@ -13,6 +13,7 @@ import torch
 
 from d2necks.engine import train
 from d2necks.engine.comparing.runs import Run
+from d2necks.engine.hardware import Hardware
 from d2necks.engine.stopping import on_stop_signals
 from d2necks.errors import Stopped, UserError
 
@@ -70,6 +71,8 @@ def _environment(slot: int, jobs: int, ranks: int) -> dict[str, str]:
 
 def _start(run: Run, slot: int, jobs: int, errors: IO[bytes]) -> _Job:
     overrides, ranks = _prepare(run), run.plan.cluster.num_gpus
+    if run.plan.data.workers is None:
+        overrides.append(f"data.workers={Hardware.choose().loader_workers(jobs * ranks)}")
     flags = ["--resume", f"--num-gpus={ranks}", *(f"--trust={package}" for package in run.packages)]
     process = subprocess.Popen(
         [sys.executable, "-m", "d2necks", "train", *flags, *overrides],

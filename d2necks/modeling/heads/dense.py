@@ -141,19 +141,20 @@ class DenseHead(nn.Module):
         with full_precision(maps[0]):
             for i, size in enumerate(image_sizes):
                 found = [
-                    self._decode(anchors.tensor, *(x[i] for x in outputs)) for anchors, outputs in levels
+                    self._candidates(anchors.tensor, *(x[i] for x in outputs)) for anchors, outputs in levels
                 ]
-                corners, scores, classes = (torch.cat(parts) for parts in zip(*found, strict=True))
+                deltas, anchors, scores, classes = (torch.cat(parts) for parts in zip(*found, strict=True))
+                corners = self.box_coder.apply_deltas(deltas, anchors)
                 result = Instances(size, pred_boxes=Boxes(corners), scores=scores, pred_classes=classes)
                 result.pred_boxes.clip(size)
                 keep = batched_nms(result.pred_boxes.tensor, scores, classes, self.nms_threshold)
                 results.append(result[keep])
         return results
 
-    def _decode(
+    def _candidates(
         self, anchors: Tensor, logits: Tensor, deltas: Tensor, quality: Tensor | None = None
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """One image's outputs on one level -> the boxes, scores and classes of its best candidates."""
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """One image's outputs on one level -> the deltas, anchors, scores and classes of the best."""
         probabilities = logits.sigmoid()
         index, classes = (probabilities > self.score_threshold).nonzero(as_tuple=True)
         count = index.shape[0]  # A tensor, while it is traced.
@@ -166,4 +167,4 @@ class DenseHead(nn.Module):
         index = index[best]
         if quality is not None:
             scores = scores * quality[index].sigmoid()
-        return self.box_coder.apply_deltas(deltas[index], anchors[index]), scores, classes[best]
+        return deltas[index], anchors[index], scores, classes[best]

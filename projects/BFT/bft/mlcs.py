@@ -4,9 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from d2necks.layers import Stage, at_least_float32
-
-TAPS = 9
+from d2necks.layers import TAPS, Stage, at_least_float32, tap_positions
 
 
 class ChannelAttention(nn.Module):
@@ -42,14 +40,8 @@ class SpatialAttention(nn.Module):
         """(N, C, H, W) -> (N, 1, H, W), in at least float32."""
         height, width = x.shape[2:]
         offsets, modulation = at_least_float32(self.offsets(x)).contiguous().split(2 * TAPS, 1)
-        dy, dx = offsets.unflatten(1, (TAPS, 2)).unbind(2)
-        tap, rows, columns = (torch.arange(n, dtype=dy.dtype, device=x.device) for n in (TAPS, height, width))
-        tap = tap[:, None, None]
-        # Pixel i is at (2 i + 1) / size - 1 for grid_sample, and tap k is k - 1 pixels away.
-        ys = (dy + (tap // 3 + rows[:, None] - 0.5)) * (2 / height) - 1
-        xs = (dx + (tap % 3 + columns - 0.5)) * (2 / width) - 1
         maps = at_least_float32(self.taps(x)).reshape(-1, 1, height, width)
-        sampled = F.grid_sample(maps, torch.stack([xs, ys], -1).flatten(0, 1), align_corners=False)
+        sampled = F.grid_sample(maps, tap_positions(offsets, x.shape[2:]).flatten(0, 1), align_corners=False)
         return (sampled.reshape_as(modulation) * modulation.sigmoid()).sum(1, keepdim=True).sigmoid()
 
 
