@@ -4,10 +4,9 @@ from detectron2.config import LazyCall as L
 from detectron2.data import transforms as T
 
 from d2necks.data.augmentations import RandomWindow, RandomZoom
-from d2necks.engine.muon import Muon
 
 from ..common.models.atss import model
-from ..common.schedule_1x import schedule, train
+from ..common.schedule_fine_tuning import optimizer, schedule, train
 
 model.backbone.bottom_up.update(depth=18, norm="BN")
 model.backbone.necks[0].update(in_channels=[128, 256, 512], out_channels=64)
@@ -26,15 +25,4 @@ data = dict(
     test_size=[448, 448],
 )
 
-train.update(epochs=30, batch_size=8, init_checkpoint="timm/resnet18.a1_in1k")
-# A gate sees one vector for each image, so its gradient has too few directions for Muon.
-optimizer = L(Muon)(lr=None, weight_decay=0.05, adam_for=["bottom_up", "switch"])
-schedule.update(
-    base_lr=4e-3,
-    base_batch_size=8,
-    batch_exponent=0.5,
-    warmup_steps=100,
-    decay="cosine",
-    decay_vectors=False,
-    clip_norm=10.0,
-)
+train.init_checkpoint = "timm/resnet18.a1_in1k"

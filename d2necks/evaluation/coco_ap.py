@@ -56,6 +56,27 @@ def mean_percent(precision: np.ndarray) -> float:
     return 100 * float(known.mean()) if known.size else float("nan")
 
 
+def matched(
+    split: Split, found: Sequence[Detections], classes: int, limits: list[int], task: str
+) -> hotcoco.COCOeval:
+    """At each of COCO's IoUs, and with each of `limits` on an image's detections."""
+    truth = coco_labels(split, classes, masks=task == "segm")
+    evaluation = hotcoco.COCOeval(truth, truth.load_res(coco_results(found, masks=task == "segm")), task)
+    evaluation.params.max_dets = limits
+    evaluation.evaluate()
+    return evaluation
+
+
+def six_aps(precision: np.ndarray) -> dict[str, float]:
+    """From the precision by IoU, recall, class and size."""
+    return {
+        "AP": mean_percent(precision[..., 0]),
+        "AP50": mean_percent(precision[0, ..., 0]),
+        "AP75": mean_percent(precision[5, ..., 0]),
+        **{f"AP{size}": mean_percent(precision[..., index]) for index, size in enumerate("sml", 1)},
+    }
+
+
 def average_precision(
     split: Split,
     found: Sequence[Detections],
@@ -67,17 +88,9 @@ def average_precision(
 
     A size or a class with no object in the split has NaN.
     """
-    truth = coco_labels(split, len(classes), masks=task == "segm")
-    evaluation = hotcoco.COCOeval(truth, truth.load_res(coco_results(found, masks=task == "segm")), task)
-    evaluation.params.max_dets = [max_detections]
-    evaluation.evaluate()
+    evaluation = matched(split, found, len(classes), [max_detections], task)
     evaluation.accumulate()
     assert evaluation.eval is not None
-    precision = np.asarray(evaluation.eval["precision"])[..., -1]  # IoU, recall, class, size
-    return {
-        "AP": mean_percent(precision[..., 0]),
-        "AP50": mean_percent(precision[0, ..., 0]),
-        "AP75": mean_percent(precision[5, ..., 0]),
-        **{f"AP{size}": mean_percent(precision[..., index]) for index, size in enumerate("sml", 1)},
-        **{f"AP-{name}": mean_percent(precision[:, :, index, 0]) for index, name in enumerate(classes)},
-    }
+    precision = np.asarray(evaluation.eval["precision"])[..., -1]
+    by_class = {f"AP-{name}": mean_percent(precision[:, :, index, 0]) for index, name in enumerate(classes)}
+    return six_aps(precision) | by_class

@@ -9,7 +9,7 @@ import hotcoco
 import numpy as np
 
 from d2necks.data.dataset import Split
-from d2necks.evaluation.coco_ap import coco_labels, coco_results, mean_percent
+from d2necks.evaluation.coco_ap import matched, mean_percent, six_aps
 from d2necks.evaluation.detections import Detections
 
 IOU = 0.5
@@ -39,11 +39,8 @@ class Matching(NamedTuple):
     @classmethod
     def of(cls, split: Split, found: Sequence[Detections], classes: int, limit: int, task: str) -> Self:
         """At each of COCO's IoUs, for the task 'bbox' or 'segm', with at most `limit` detections."""
-        truth = coco_labels(split, classes, masks=task == "segm")
-        evaluation = hotcoco.COCOeval(truth, truth.load_res(coco_results(found, masks=task == "segm")), task)
-        evaluation.params.max_dets = [*(few for few in (1, 10) if few < limit), limit]
-        evaluation.evaluate()
-        return cls(split, found, classes, limit, task, evaluation)
+        limits = [*(few for few in (1, 10) if few < limit), limit]
+        return cls(split, found, classes, limit, task, matched(split, found, classes, limits, task))
 
     def only(self, keep: np.ndarray, crowds: bool = True) -> Self:
         """Of the detections where `keep` (D,) is true."""
@@ -94,10 +91,7 @@ class Matching(NamedTuple):
         """COCO's twelve figures, from 0 to 100, given the `curves`. A size with no object has NaN."""
         limits, sizes = self.evaluation.params.max_dets, list(enumerate("sml", 1))
         return {
-            "AP": mean_percent(precision[..., 0]),
-            "AP50": mean_percent(precision[0, ..., 0]),
-            "AP75": mean_percent(precision[5, ..., 0]),
-            **{f"AP{size}": mean_percent(precision[..., index]) for index, size in sizes},
+            **six_aps(precision),
             **{f"AR{limit}": mean_percent(recall[:, :, 0, index]) for index, limit in enumerate(limits)},
             **{f"AR{size}": mean_percent(recall[:, :, index, -1]) for index, size in sizes},
         }

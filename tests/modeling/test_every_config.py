@@ -73,8 +73,9 @@ def test_each_neck_s_config_differs_from_its_baseline_only_in_the_neck():
 
 
 @pytest.mark.parametrize("neck", ["msba", "bft"])
-def test_quick_configs_differ_only_in_the_neck(neck):
-    configs = [resolve(load_config(find_config(f"quick/{name}_atss_R_18.py"))) for name in ("fpn", neck)]
+@pytest.mark.parametrize("recipe", ["quick/{}_atss_R_18.py", "finetune/{}_atss_R_50.py"])
+def test_a_recipe_s_configs_differ_only_in_the_neck(recipe, neck):
+    configs = [config_with(name=recipe.format(name)) for name in ("fpn", neck)]
     assert {key[:20] for key in differences(*configs)} == {"model.backbone.necks"}
 
 

@@ -11,6 +11,7 @@ from detectron2.utils.events import EventStorage
 
 from d2necks.data.mapper import read_labelled
 from d2necks.engine.comparing.runs import Run
+from d2necks.engine.graphs import SIGHTS
 from d2necks.engine.plan import Plan
 from d2necks.engine.setting_up import Rank, set_up
 from d2necks.errors import UserError
@@ -54,11 +55,12 @@ def _typical(marks: list[float]) -> float:
 def _time_steps(rank: Rank) -> float:
     plan, stepper = rank.plan, rank.stepper()
     plan.schedule.apply(stepper.optimizer, 0)
+    untimed = SIGHTS if rank.hardware.device.type == "cuda" else 0  # Until there are CUDA graphs.
     marks = [time.perf_counter()]
     with EventStorage():
-        for batch in rank.batches(range(min(STEPS, max(2, plan.steps)))):
+        for step, batch in enumerate(rank.batches(range(untimed + min(STEPS, max(2, plan.steps))))):
             stepper(batch[: len(batch) // plan.cluster.world_size])
-            marks.append(time.perf_counter())
+            marks = [*(marks if step >= untimed else ()), time.perf_counter()]
             if len(marks) > 2 and marks[-1] - marks[0] > SECONDS:
                 break
     return _typical(marks)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from d2necks.data.dataset import Dataset
+from d2necks.evaluation.coco_ap import mean_percent
 from d2necks.evaluation.error_analysis import THRESHOLDS, Analysis, Tally
 from d2necks.evaluation.matching import SIZES
 from d2necks.evaluation.neck_probe import StageView
@@ -79,15 +80,11 @@ def _by_threshold(analysis: Analysis) -> str:
         return address(axes)
 
 
-def _mean(precision: np.ndarray) -> float:
-    return 100 * float(precision[precision >= 0].mean()) if (precision >= 0).any() else np.nan
-
-
 def _by_recall(analysis: Analysis) -> str:
     with chart("Recall (%)", "Precision (%)") as axes:
         for index, (size, colour) in enumerate(zip(SIZES, (INK, *COLOURS), strict=False)):
             if analysis.tally.objects[:, index].any():
-                curve = list(map(_mean, analysis.precision[0, :, :, index]))
+                curve = list(map(mean_percent, analysis.precision[0, :, :, index]))
                 axes.plot(curve, color=colour, linewidth=1.5 if index else 2, label=size)
         axes.set(xlim=(0, 100), ylim=(0, 102))
         axes.legend(loc="upper left", bbox_to_anchor=(1, 1), handlelength=1.2)
@@ -96,7 +93,7 @@ def _by_recall(analysis: Analysis) -> str:
 
 def _row(name: str, tally: Tally, precision: np.ndarray) -> dict[str, Any]:
     """Of several classes or of one, with a tally for each size."""
-    return {"name": name, "tally": tally, "ap": _mean(precision), "ap50": _mean(precision[0])}
+    return {"name": name, "tally": tally, "ap": mean_percent(precision), "ap50": mean_percent(precision[0])}
 
 
 def _class_rows(analysis: Analysis, names: list[str]) -> list[dict[str, Any]]:
