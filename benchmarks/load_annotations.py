@@ -21,6 +21,7 @@ from runs import print_table
 from d2necks.data.layout import DataSource
 from d2necks.data.loader import train_batches
 from d2necks.data.mapper import TrainingMapper
+from d2necks.data.order import Order
 from d2necks.engine.noise import silence_known_noise
 
 IMAGES, OBJECTS, POINTS = 118_000, 860_000, 30
@@ -99,7 +100,7 @@ def copied_by_workers(root: Path) -> tuple[float, float]:
     """MiB: the split with its masks, and what a worker has of its own after 2000 images."""
     split = DataSource(str(root)).load(masks=True).train
     assert split.masks is not None
-    batches = train_batches(split, TrainingMapper([]), 2, range(10**6), 0, slice(None), workers=2)
+    batches = train_batches(Order(split, 2, 0), TrainingMapper([]), range(10**6), slice(None), workers=2)
     for _ in islice(batches, 2000):
         pass
     size = sum(array.nbytes for array in (split.files, split.objects, split.masks.text)) / 2**20

@@ -22,6 +22,7 @@ data = dict(
         L(T.RandomFlip)(prob=0.5),
     ],
     class_balance=0.5,
+    batch_by_shape=False,
     test_size=[448, 448],
 )
 

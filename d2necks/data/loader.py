@@ -24,6 +24,7 @@ from d2necks.data.dataset import Split, trainable
 from d2necks.data.handover import Receipt, Trays
 from d2necks.data.kept import Kept
 from d2necks.data.mapper import InferenceMapper, TrainingMapper, read_labelled
+from d2necks.data.order import Order
 from d2necks.errors import UserError
 
 PREFETCH = 2
@@ -39,64 +40,12 @@ def without_backgrounds(split: Split) -> Split:
     return split.subset(has_object & (split.sizes.min(1) >= 32))
 
 
-def steps_per_epoch(images: int, batch_size: int) -> int:
-    return math.ceil(images / batch_size)
-
-
-def image_weights(split: Split, balance: float) -> np.ndarray:
-    """The mean, over an image's objects, of their class's count to the power `-balance`.
-
-    An image with no object has the least of those.
-    """
-    used = trainable(split.objects)
-    owners, labels = split.owners[used], split.objects["label"][used]
-    counts = np.bincount(owners, minlength=len(split))
-    weights = np.bincount(owners, np.bincount(labels)[labels] ** -float(balance), len(split)) / counts.clip(1)
-    return weights.clip(min=weights.min(where=counts > 0, initial=1))
-
-
-def epoch_batches(split: Split, batch_size: int, seed: int, epoch: int, balance: float = 0) -> np.ndarray:
-    """(steps, batch_size, 2) draws. Wide and tall images are batched apart, which saves padding."""
-    generator = np.random.default_rng([seed, epoch])
-    steps = steps_per_epoch(len(split), batch_size)
-    order = generator.permutation(len(split))
-    if balance:  # Evenly spaced draws, so an image's count is within one of its share.
-        ends = image_weights(split, balance)[order].cumsum()
-        points = (np.arange(len(split)) + generator.random()) * ends[-1] / len(split)
-        order = generator.permutation(order[np.searchsorted(ends[:-1], points)])
-    order = np.resize(order, steps * batch_size)
-    order = order[np.argsort(split.sizes[order, 0] > split.sizes[order, 1], kind="stable")]
-    draws = np.stack([order, generator.integers(2**32, size=len(order))], 1)
-    return generator.permutation(draws.reshape(steps, batch_size, 2))
-
-
-def files_of_step(split: Split, batch_size: int, seed: int, step: int, balance: float) -> list[str]:
-    """The whole batch's, on all ranks."""
-    epoch, index = divmod(step, steps_per_epoch(len(split), batch_size))
-    return split.files[epoch_batches(split, batch_size, seed, epoch, balance)[index, :, 0]].tolist()
-
-
 def train_batches(
-    split: Split,
-    mapper: TrainingMapper,
-    batch_size: int,
-    steps: range,
-    seed: int,
-    shard: slice,
-    workers: int,
-    balance: float = 0,
+    order: Order, mapper: TrainingMapper, steps: range, shard: slice, workers: int
 ) -> Iterator[Batch]:
     """For each step, the `shard` of its batch."""
-
-    def draws() -> Iterator[list[Draw]]:
-        period = steps_per_epoch(len(split), batch_size)
-        for step in steps:
-            epoch, index = divmod(step, period)
-            if index == 0 or step == steps.start:
-                batches = epoch_batches(split, batch_size, seed, epoch, balance)
-            yield batches[index, shard].tolist()
-
-    return _load(partial(_train_batch, split, mapper), draws(), workers)
+    draws = (batch[shard].tolist() for batch in order.batches(steps))
+    return _load(partial(_train_batch, order.split, mapper), draws, workers)
 
 
 def val_batches(

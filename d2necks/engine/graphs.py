@@ -40,7 +40,7 @@ def replay_as_graphs(model: Detector) -> None:
     """For a model that stays on its GPU. In training, forward and backward passes must alternate."""
     if model.device.type == "cuda":
         for part in filter(can_replay, model.dense_parts):
-            part.forward = Replayer(part)  # type: ignore[method-assign]
+            part.forward = Replayer(part)
 
 
 class Replayer:

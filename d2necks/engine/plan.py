@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from d2necks.data.dataset import Dataset, trainable
-from d2necks.data.loader import steps_per_epoch
+from d2necks.data.order import Order, steps_per_epoch
 from d2necks.data.semantic import SemanticMaps
 from d2necks.engine import fitting
 from d2necks.engine.config import Config, resolve
@@ -53,6 +53,13 @@ class Plan:
             SemanticMaps(Path(self.data.root).expanduser() / self.data.semantic_maps, classes)
             if classes
             else None
+        )
+
+    @property
+    def order(self) -> Order:
+        data, train = self.data, self.train
+        return Order(
+            self.dataset.train, train.batch_size, train.seed, data.class_balance, data.batch_by_shape
         )
 
     @property

@@ -76,10 +76,7 @@ class Rank:
             raise UserError(f"data.augmentations cannot run: {type(error).__name__}: {error}") from error
         share = plan.train.batch_size // comm.get_world_size()
         shard = slice(share * comm.get_rank(), share * (comm.get_rank() + 1))
-        split, settings, balance = plan.dataset.train, plan.train, plan.data.class_balance
-        return train_batches(
-            split, mapper, settings.batch_size, steps, settings.seed, shard, self.workers, balance
-        )
+        return train_batches(plan.order, mapper, steps, shard, self.workers)
 
 
 def set_up(plan: Plan, training: bool) -> tuple[Rank, Checkpoint | None]:

@@ -26,6 +26,7 @@ class DataSettings(DataSource):
     num_classes: int | None = None
     backgrounds: bool = True
     class_balance: float = 0.0
+    batch_by_shape: bool = True
     augmentations: list[Any] = field(default_factory=list)
     min_visible: float = 0.25
     semantic_maps: str = ""

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from detectron2.utils import comm
 
-from d2necks.data.loader import files_of_step
 from d2necks.engine.evaluate import detect_all, score
 from d2necks.engine.launch import Cluster, launch
 from d2necks.engine.noise import silence_known_noise
@@ -134,12 +133,9 @@ def _naming_the_step(plan: Plan, step: int) -> Iterator[None]:
     try:
         yield
     except FloatingPointError as error:
-        files = files_of_step(
-            plan.dataset.train, plan.train.batch_size, plan.train.seed, step, plan.data.class_balance
-        )
         raise UserError(
             f"training diverged at step {step + 1}, with learning rate {plan.schedule.lr(step):.3g}: "
-            f"{str(error).rstrip('.')}. The images were {some(files, 16)}. "
+            f"{str(error).rstrip('.')}. The images were {some(plan.order.files_of(step), 16)}. "
             "Lower optimizer.lr or set schedule.clip_norm, and add --resume."
         ) from error
     except ValueError as error:

@@ -32,7 +32,7 @@ def _deform(x: Tensor, weight: Tensor, grid: Tensor, modulation: Tensor | None, 
     taps = F.grid_sample(at_least_float32(x), grid.flatten(1, 2), align_corners=False)
     taps = taps.reshape(batch, channels, TAPS, height, width)
     if modulation is not None:
-        taps = taps * modulation[:, None]
+        taps = taps * modulation.contiguous()[:, None]
     # A product, as a convolution would first turn the taps to its weights' layout.
     output = weight.reshape(groups, int(weight.shape[0]) // groups, -1) @ taps.reshape(
         batch, groups, channels * TAPS // groups, -1

@@ -1,3 +1,4 @@
+import math
 import shutil
 
 import numpy as np
@@ -11,8 +12,9 @@ from d2necks.data.augmentations import RandomWindow, RandomZoom, Resize
 from d2necks.data.dataset import OBJECT, LabelledImage, Split
 from d2necks.data.kept import Kept
 from d2necks.data.layout import load_dataset
-from d2necks.data.loader import epoch_batches, train_batches, val_batches
+from d2necks.data.loader import train_batches, val_batches
 from d2necks.data.mapper import InferenceMapper, TrainingMapper
+from d2necks.data.order import Order
 from d2necks.errors import UserError
 from tests.helpers import shared
 
@@ -65,7 +67,7 @@ def test_multi_scale_training_draws_every_size():
 
 def test_each_epoch_has_every_image_in_a_new_order(shapes):
     split = load_dataset(shapes).train
-    first, second = (epoch_batches(split, 5, 0, epoch)[..., 0] for epoch in (0, 1))
+    first, second = (Order(split, 5, 0).epoch(epoch)[..., 0] for epoch in (0, 1))
     assert first.shape == (13, 5)
     assert set(first.flat) == set(second.flat) == set(range(64))
     assert not np.array_equal(first, second)
@@ -73,7 +75,7 @@ def test_each_epoch_has_every_image_in_a_new_order(shapes):
 
 def test_a_batch_depends_only_on_the_seed_and_the_step(shapes):
     def images(steps, shard=slice(None), workers=0, seed=0):
-        batches = train_batches(load_dataset(shapes).train, MAPPER, 16, steps, seed, shard, workers)
+        batches = train_batches(Order(load_dataset(shapes).train, 16, seed), MAPPER, steps, shard, workers)
         return [[x["image"] for x in batch] for batch in batches]
 
     whole = images(range(6))
@@ -86,7 +88,7 @@ def test_a_damaged_image_is_named_from_a_worker(shapes, tmp_path):
     split = load_dataset(root).train
     (root / "images/train/train_0003.jpg").write_bytes(b"")
     with pytest.raises(UserError, match=r"^\S*train_0003.jpg: it is damaged"):
-        list(train_batches(split, MAPPER, 64, range(1), 0, slice(None), 1))
+        list(train_batches(Order(split, 64, 0), MAPPER, range(1), slice(None), 1))
 
 
 def flattened(batches):
@@ -99,7 +101,9 @@ def test_workers_hand_over_whole_batches_that_stay_as_they_are(tray_bytes, monke
     """The trays are used many times over, and may hold all of a batch, a part or nothing."""
     monkeypatch.setattr(handover, "TRAY_BYTES", tray_bytes)
     split = load_dataset(shared("coco"), masks=True).train
-    direct, sent = (list(train_batches(split, MAPPER, 3, range(14), 0, slice(None), n)) for n in (0, 2))
+    direct, sent = (
+        list(train_batches(Order(split, 3, 0), MAPPER, range(14), slice(None), n)) for n in (0, 2)
+    )
     torch.testing.assert_close(flattened(sent), flattened(direct), rtol=0, atol=0)
     assert all(x["image"].numpy().flags.writeable for x in sent[0])
 
@@ -109,7 +113,7 @@ def test_a_large_photo_is_decoded_once_and_gives_the_same_batches(tmp_path):
     split, small = load_dataset(root, masks=True).train, [RandomZoom(64, 0.8, 1.2), T.RandomFlip()]
 
     def batches(kept):
-        found = train_batches(split, TrainingMapper(small, kept=kept), 5, range(9), 0, slice(None), 0)
+        found = train_batches(Order(split, 5, 0), TrainingMapper(small, kept=kept), range(9), slice(None), 0)
         seen = val_batches(split, range(len(split)), InferenceMapper([64, 64]), 0, kept)
         return flattened(found), [x["image"] for (x,) in seen]
 
@@ -134,7 +138,20 @@ def test_a_large_photo_is_decoded_once_and_gives_the_same_batches(tmp_path):
 def test_balancing_draws_each_image_as_often_as_its_classes_are_rare(labels, wanted):
     objects = [np.array([((0, 0, 9, 9), label, False, 81) for label in own], OBJECT) for own in labels]
     split = Split.of([LabelledImage(f"{i}.jpg", i, 50, 50, own) for i, own in enumerate(objects)])
-    draws = [epoch_batches(split, 2, 0, epoch, 0.5)[..., 0].ravel() for epoch in range(400)]
+    draws = [Order(split, 2, 0, 0.5).epoch(epoch)[..., 0].ravel() for epoch in range(400)]
     counts = np.array([np.bincount(epoch, minlength=6) for epoch in draws])
     assert (abs(counts - wanted) < 1).all()
     np.testing.assert_allclose(counts.mean(0), wanted, atol=0.08)
+
+
+@pytest.mark.parametrize(
+    ("by_shape", "mixed"), [(True, 0), (False, 1 - 2 * math.comb(20, 4) / math.comb(40, 4))]
+)
+def test_wide_and_tall_images_share_a_batch_by_chance_unless_they_are_kept_apart(by_shape, mixed):
+    sizes = [(50, 80), (80, 50)] * 20
+    split = Split.of(
+        [LabelledImage(f"{i}.jpg", i, *size, np.empty(0, OBJECT)) for i, size in enumerate(sizes)]
+    )
+    tall = np.stack(list(Order(split, 4, 0, by_shape=by_shape).batches(range(2000))))[..., 0] % 2
+    assert tall.mean() == 0.5
+    assert (tall.min(1) < tall.max(1)).mean() == pytest.approx(mixed, rel=0.03)

@@ -66,7 +66,8 @@ class ATSSHead(DenseHead):
 
     def _match(self, anchor_levels: list[Tensor], targets: list[Instances]) -> list[tuple[Tensor, Tensor]]:
         """Images of one padded size have the same anchors, and are matched together."""
-        anchors, matches = torch.cat(anchor_levels), {}
+        anchors = torch.cat(anchor_levels)
+        matches: dict[int, tuple[Tensor, Tensor]] = {}
         sizes = [padded_size(x.image_size, self.anchor_generator.pad_multiple) for x in targets]
         for size in set(sizes):
             group = [image for image, own in enumerate(sizes) if own == size]
