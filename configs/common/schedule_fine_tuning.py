@@ -14,6 +14,8 @@ schedule.update(
     batch_exponent=0.5,
     warmup_steps=100,
     decay="cosine",
+    # At the full rate, deformable offsets leave the map. BFT's stages need longer than a short run to open.
+    lr_factors=[["offsets", 0.1], *([f"{stage}.gamma", 5] for stage in ("mrfe", "constructor", "mlcs"))],
     decay_vectors=False,
     clip_norm=10.0,
 )

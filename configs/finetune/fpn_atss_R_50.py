@@ -8,6 +8,7 @@ from d2necks.data.augmentations import RandomWindow, RandomZoom
 from ..common.models.atss import model
 from ..common.schedule_fine_tuning import optimizer, schedule, train
 
+model.backbone.norm_between = "GN"
 model.head.update(anchor_scale=4.0, box_loss_weight=4.0)
 model.max_detections = None
 

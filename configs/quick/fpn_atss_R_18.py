@@ -10,6 +10,7 @@ from ..common.schedule_fine_tuning import optimizer, schedule, train
 
 model.backbone.bottom_up.update(depth=18, norm="BN")
 model.backbone.necks[0].update(in_channels=[128, 256, 512], out_channels=64)
+model.backbone.norm_between = "GN"
 model.head.update(convs=2, anchor_scale=4.0, box_loss_weight=4.0)
 model.max_detections = None
 

@@ -70,6 +70,7 @@ def build_optimizer(config: Config, model: nn.Module) -> optim.Optimizer:
     for name, parameter in model.named_parameters():
         if parameter.requires_grad:
             factor = settings.backbone_lr_factor if name.startswith("backbone.bottom_up.") else 1.0
+            factor *= math.prod(own for part, own in settings.lr_factors if part in name)
             decayed = settings.decay_vectors or (parameter.ndim > 1 and not name.endswith(".gamma"))
             decayed &= not any(part in name for part in settings.no_decay)
             group = {"params": [], "lr_factor": factor} | ({} if decayed else {"weight_decay": 0.0})

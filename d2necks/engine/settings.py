@@ -21,6 +21,13 @@ def _is_tta_size(size: Any) -> bool:
     return whole and len(size) in (2, 4) and min(size[:2]) >= 32
 
 
+def _is_factor(pair: Any) -> bool:
+    match pair:
+        case [str(), int(factor) | float(factor)]:
+            return factor >= 0
+    return False
+
+
 @dataclass
 class DataSettings(DataSource):
     num_classes: int | None = None
@@ -102,6 +109,7 @@ class ScheduleSettings:
     decay: str = "steps"
     drops: list[float] = field(default_factory=lambda: [8 / 12, 11 / 12])
     backbone_lr_factor: float = 1.0
+    lr_factors: list[Any] = field(default_factory=list)
     decay_vectors: bool = True
     no_decay: list[str] = field(default_factory=list)
     clip_norm: float | None = None
@@ -112,6 +120,11 @@ class ScheduleSettings:
         _at_least(1, "schedule", self, "base_batch_size")
         if self.decay not in ("steps", "cosine"):
             raise UserError(f"schedule.decay must be 'steps' or 'cosine', but is {self.decay!r}.")
+        if wrong := [pair for pair in self.lr_factors if not _is_factor(pair)]:
+            raise UserError(
+                "each of schedule.lr_factors is a part of a name and a factor from 0 up, such as "
+                f"['offsets', 0.1], but one is {wrong[0]!r}."
+            )
         if not all(0 < drop <= 1 for drop in self.drops):
             raise UserError(f"schedule.drops are shares of the run, from 0 to 1, but are {self.drops}.")
 

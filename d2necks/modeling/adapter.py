@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Self
 
 from detectron2.modeling import Backbone
-from torch import Tensor
+from torch import Tensor, nn
 
 from d2necks.errors import UserError
-from d2necks.layers import Neck
+from d2necks.layers import Neck, build_norm
 
 
 class NeckBackbone(Backbone):
@@ -15,9 +15,10 @@ class NeckBackbone(Backbone):
 
     The first neck's modules sit directly under the backbone, so its parameters have the names that
     Detectron2's FPN gives them (`fpn_lateral3.weight`). Later necks are `neck1`, `neck2` and so on.
+    With `norm_between`, each level is normalised on its way from one neck to the next.
     """
 
-    def __init__(self, bottom_up: Backbone, necks: Sequence[Neck]) -> None:
+    def __init__(self, bottom_up: Backbone, necks: Sequence[Neck], norm_between: str = "") -> None:
         super().__init__()
         self.bottom_up = bottom_up
         self.necks = tuple(necks)
@@ -37,6 +38,9 @@ class NeckBackbone(Backbone):
                     f"neck {index} ({type(neck).__name__}) is set for input channels "
                     f"{list(neck.in_channels)}, but is given {channels}."
                 )
+            if norm_between and index:
+                norms = nn.ModuleList(build_norm(norm_between, width) for width in channels)
+                self.add_module(f"norms{index}", norms)
             strides = neck.output_strides(strides)
             channels = [neck.out_channels] * len(strides)
         self._out_features = list(strides)
@@ -54,6 +58,8 @@ class NeckBackbone(Backbone):
     def forward(self, image: Tensor) -> dict[str, Tensor]:
         """Normalised images (N, 3, H, W) -> named maps, fine to coarse."""
         features = self.bottom_up(image)
-        for neck in self.necks:
+        for index, neck in enumerate(self.necks):
+            if norms := getattr(self, f"norms{index}", None):
+                features = {name: norm(x) for norm, (name, x) in zip(norms, features.items(), strict=True)}
             features = neck(features, image)
         return features

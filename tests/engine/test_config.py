@@ -107,13 +107,17 @@ def test_parameter_groups():
     assert set(settings) == {p for p in model.parameters() if p.requires_grad}
     assert settings[model.backbone.bottom_up.res5[0].conv1.weight] == (0.1, 0.05)
     assert settings[model.head.cls_score.weight] == (1.0, 0.05)
-    assert settings[model.head.cls_score.bias] == settings[model.backbone.neck1.mrfe.gamma] == (1.0, 0.0)
+    assert settings[model.head.cls_score.bias] == (1.0, 0.0)
+    assert settings[model.backbone.neck1.mrfe.gamma] == (5.0, 0.0)
+    assert settings[model.backbone.neck1.mlcs.spatial[0].offsets.weight] == (0.1, 0.05)
 
 
 @pytest.mark.parametrize(
     ("line", "message"),
     [
         ("lr_multiplier = dict(steps=3)", "defines 'lr_multiplier', which nothing reads"),
+        ("schedule.lr_factors = ['offsets', 0.1]", "but one is 'offsets'"),
+        ("schedule.lr_factors = [['offsets', -1]]", "a factor from 0 up"),
         ("train.max_iters = 3", "Did you mean 'train.max_iter'"),
         ("model.head.conv = 3", "Did you mean 'model.head.convs'"),
         ("model.head.convs = lambda: 3", "which a checkpoint cannot store"),

@@ -6,11 +6,12 @@ import torch
 from safetensors.torch import save_file
 
 from d2necks import Predictor
+from d2necks.cli import main
 from d2necks.engine.config import find_config, load_config, resolve
 from d2necks.engine.targets import build
 from d2necks.engine.weights import initialise, read_weights
 from d2necks.errors import UserError
-from tests.helpers import only_error, train, weights_of
+from tests.helpers import config_with, only_error, shrinking, started_from, train, weights_of
 
 
 @pytest.fixture
@@ -89,6 +90,25 @@ def test_a_trained_detector_takes_a_new_stage_only_if_it_starts_as_the_identity(
     assert "backbone.srt is new" in capsys.readouterr().out
     assert train(shapes, tmp_path / "literal", *start, "model.backbone.necks.0.identity_start=False") == 1
     assert "it lacks backbone.srt" in only_error(capsys)
+
+
+@pytest.mark.parametrize(
+    ("neck", "trained_with", "asked"), [("fpn", "GN", "GN"), ("bft", "''", "GN"), ("bft", "GN", "''")]
+)
+def test_the_norm_between_necks_follows_the_weights(shapes, tmp_path, neck, trained_with, asked):
+    def small(neck, norm):
+        name = f"quick/{neck}_atss_R_18.py"
+        return name, [*shrinking(name), f"model.backbone.norm_between={norm}"]
+
+    name, overrides = small(neck, trained_with)
+    brief = ["train.from_scratch=True", "train.max_iter=2", "data.test_size=[64,64]"]
+    overrides += [*brief, f"data.root={shapes}", f"train.output_dir={tmp_path}"]
+    assert main(["train", f"--config-file={name}", *overrides]) == 0
+    before = Predictor(tmp_path, precision="fp32")
+    name, overrides = small("bft", asked)
+    config = config_with(*overrides, f"data.num_classes={len(before.class_names)}", name=name)
+    after, image = started_from(tmp_path, config, before.class_names).eval(), torch.randn(1, 3, 96, 128)
+    torch.testing.assert_close(after.backbone(image), before.model.backbone(image))
 
 
 @pytest.mark.parametrize("target", ["os.mkdir", "d2necks.output.os.mkdir", "d2necks.output.make_folder"])

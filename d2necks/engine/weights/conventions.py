@@ -15,6 +15,7 @@ from d2necks.errors import UserError
 MEAN, STD = "model.pixel_mean", "model.pixel_std"
 STRIDE = "model.backbone.bottom_up.stride_in_1x1"
 EXTRA_LEVELS = "model.backbone.necks.0.extra_levels"
+NORM_BETWEEN = "model.backbone.norm_between"
 AVERAGE_LOGITS = "model.roi_heads.average_logits"
 ROI_STDS = "model.roi_heads.box_stds"
 FIRST_CONV = re.compile(r"(^conv1|\bstem\.conv1|\bpatch_embed1?\.proj)\.weight$")
@@ -81,7 +82,7 @@ def _same(first: Any, second: Any) -> bool:
 def _is_plain(value: Any) -> bool:
     """Anything more, put into a config, could name code to run."""
     if isinstance(value, str):
-        return value.isidentifier()
+        return value.isidentifier() or not value
     try:
         return np.asarray(value).dtype.kind in "bif"
     except ValueError:
@@ -106,19 +107,25 @@ def adopt(config: Config, weights: Weights, asked: Collection[str]) -> list[str]
         stride, std = (lookup(config, key) for key in (STRIDE, STD))
         if (stride and stride[1]) or (std and max(std[1]) <= 1):
             raise unknown_style(weights.source, "is a classifier, and the config has Caffe's settings")
-    notes = []
-    for key, theirs in (weights.adopted | weights.required).items():
+    notes, adopted = [], dict(weights.adopted)
+    if weights.detector and not any(name.startswith("backbone.norms") for name in weights.tensors):
+        # A new norm would not start as the identity.
+        adopted.pop(NORM_BETWEEN, None)
+        if lookup(config, "model.backbone.necks.1"):
+            adopted[NORM_BETWEEN] = ""
+    for key, theirs in (adopted | weights.required).items():
         if not _is_plain(theirs):
             raise UserError(f"{weights.source} is damaged: its {key} is {str(theirs)[:60]}.")
         found = lookup(config, key)
         if found is None or _of_other_shapes(key, found[1], theirs) or _same(found[1], theirs):
             continue
         node, ours = found
+        shown = "empty" if theirs == "" else theirs
         if any(name == key or name.startswith(f"{key}.") for name in asked):
-            notes.append(f"{key} is {ours} as you asked, but the weights were trained with {theirs}")
-        elif key in weights.adopted:
+            notes.append(f"{key} is {ours} as you asked, but the weights were trained with {shown}")
+        elif key in adopted:
             node[key.rpartition(".")[2]] = theirs
-            notes.append(f"{key} is {theirs}, as the weights need")
+            notes.append(f"{key} is {shown}, as the weights need")
         else:
             raise UserError(
                 f"{weights.source} does not fit the model: it was trained with {key}={theirs}, and the "

@@ -88,7 +88,9 @@ def own_weights(checkpoint: Checkpoint, source: str) -> Weights:
         return {key: found[1] for key in keys if (found := lookup(checkpoint.config, key, trusted=False))}
 
     c = conventions
-    adopted = trained_with(c.MEAN, c.STD, c.STRIDE, c.EXTRA_LEVELS, c.AVERAGE_LOGITS, c.ROI_STDS)
+    adopted = trained_with(
+        c.MEAN, c.STD, c.STRIDE, c.EXTRA_LEVELS, c.NORM_BETWEEN, c.AVERAGE_LOGITS, c.ROI_STDS
+    )
     required = trained_with("model.head.box_stds")
     return Weights(source, checkpoint.model, True, checkpoint.class_names, adopted, required)
 
