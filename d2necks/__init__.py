@@ -1,5 +1,6 @@
 """The MSBA and BFT necks for Detectron2. Importing the package loads neither torch nor Detectron2."""
 
+import warnings
 from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
@@ -10,6 +11,9 @@ if TYPE_CHECKING:
     from d2necks.engine.predictor import Predictor
 
 __all__ = ["Predictor"]
+
+# fvcore and Detectron2 cause it as they are imported, too early for `engine.noise`.
+warnings.filterwarnings("ignore", "`torch.jit.script` is", FutureWarning)
 
 
 def __getattr__(name: str) -> Any:

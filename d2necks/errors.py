@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 HOW_TO_GET = {
     "detectron2": "Detectron2 is not installed, and PyPI does not have it. "
-    "Use `conda install -c conda-forge detectron2`, "
+    "Use `make env` in a checkout of d2necks, "
     "or `pip install --no-build-isolation git+https://github.com/facebookresearch/detectron2.git`.",
     **dict.fromkeys(("onnx", "onnxruntime"), "ONNX needs two more packages: `pip install onnx onnxruntime`."),
 }

@@ -94,8 +94,8 @@ def test_the_necks_need_only_torch():
 @pytest.mark.parametrize(
     ("module", "arguments", "advice"),
     [
-        ("detectron2", ["train"], "conda-forge detectron2"),
-        ("detectron2", ["check-data", "."], "conda-forge detectron2"),
+        ("detectron2", ["train"], "facebookresearch/detectron2"),
+        ("detectron2", ["check-data", "."], "facebookresearch/detectron2"),
         ("onnx", ["export", "RUN", "--format=onnx", "--output=a.onnx"], "pip install onnx"),
     ],
 )

@@ -22,6 +22,12 @@ COMMANDS = {
 }
 
 
+def _hasten_exit() -> None:
+    """Python would search all of torch's objects for garbage. Triton, if loaded, reports any that remain."""
+    if "triton" not in sys.modules:
+        gc.freeze()
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="d2necks", description="Train and run detectors with MSBA and BFT.")
     subparsers = parser.add_subparsers(dest="command", required=True)
@@ -31,7 +37,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     name = parser.parse_args(argv[:1]).command if not argv or argv[0] not in COMMANDS else argv[0]
     # So that flags may come after the overrides or the inputs.
     args = subparsers.choices[name].parse_intermixed_args(argv[1:])
-    atexit.register(gc.freeze)  # Or Python's exit would search all of torch's objects for garbage.
+    atexit.register(_hasten_exit)
     try:
         return COMMANDS[name].run(args)
     except (UserError, OSError) as error:

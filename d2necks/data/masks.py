@@ -125,7 +125,7 @@ def box(stored: Stored, height: int, width: int) -> tuple[float, float, float, f
     segmentation = _parse(stored)
     if segmentation and isinstance(segmentation, list):
         points = np.concatenate(segmentation).reshape(-1, 2)
-        x, y, w, h = *points.min(0), *np.ptp(points, axis=0)
+        (x, y), (w, h) = points.min(0), np.ptp(points, axis=0)
     else:
         x, y, w, h = rle.to_bbox(run_lengths(stored, height, width))
     return float(x), float(y), float(w), float(h)

@@ -18,6 +18,8 @@ def silence_known_noise() -> None:
     warnings.filterwarnings("ignore", "torch.meshgrid: in an upcoming release")
     # From 0.6's exchange of objects between ranks.
     warnings.filterwarnings("ignore", "TypedStorage is deprecated")
+    # Its successor is missing from the older versions of torch that we support.
+    warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")
     # It announces each rank that it stops, ahead of the error that is the cause.
     logging.getLogger("torch.multiprocessing.spawn").setLevel(logging.ERROR)
     # Detectron2's pooler asks whether it is being traced, in a way that torch 2.11 remarks on.

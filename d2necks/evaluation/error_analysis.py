@@ -117,8 +117,8 @@ def analyse(
     sweep = _sweep(scores[right], scores[wrong], int(objects.sum()))
     threshold = float(np.nan_to_num(_best_threshold(sweep)))
     class_thresholds = [
-        _best_threshold(_sweep(scores[right & (labels == k)], scores[wrong & (labels == k)], objects[k]))
-        for k in range(classes)
+        _best_threshold(_sweep(scores[right & (labels == k)], scores[wrong & (labels == k)], count))
+        for k, count in enumerate(objects.tolist())
     ]
     # A detection on a crowd is wrong for hotcoco's confusion matrix, and one near it misplaced for TIDE.
     counted = right | wrong

@@ -1,5 +1,7 @@
 """Whole models on the device at hand, in its precision and layout, against float32."""
 
+from statistics import fmean
+
 import pytest
 import torch
 
@@ -29,11 +31,11 @@ def test_in_float32_the_device_gives_a_cpu_s_losses_and_gradient(detector):
     assert relative_error(gradient_of(model), gradient_of(reference)) < 0.01
 
 
-def gradient_error(name, hardware):
+def gradient_error(name, hardware, seed):
     """Of the whole model's gradient, against float32 in the default layout."""
     # With no proposals but the true boxes, rounding cannot change which RoIs are sampled.
     few = ["model.proposal_generator.post_nms_topk=[0,50]"] if "rcnn" in name else []
-    reference, model = (awaken(small_model(name, *few)).to(hardware.device) for _ in range(2))
+    reference, model = (awaken(small_model(name, *few), seed).to(hardware.device) for _ in range(2))
     sum(losses_of(reference, on_every_level()).values()).backward()
     with hardware.autocast():
         losses = losses_of(hardware.place(model), on_every_level())
@@ -44,10 +46,15 @@ def gradient_error(name, hardware):
 
 @pytest.mark.parametrize("detector", ["faster_rcnn", "atss"])
 def test_the_necks_add_little_to_the_rounding_of_bfloat16(detector):
-    """Rounding flips ReLUs, which moves even plain FPN's gradient by a tenth: that is the yardstick."""
-    hardware = Hardware.choose("bf16")
-    plain = gradient_error(f"baselines/{detector}_R_50_1x.py", hardware)
-    assert gradient_error(f"MSBA/{detector}_bft_R_50_1x.py", hardware) < 1.5 * plain < 0.25
+    """Rounding flips ReLUs, which moves even plain FPN's gradient by a tenth: that is the yardstick.
+
+    Which ones flip is chance, and one draw of the weights can have twice the error of another.
+    """
+    plain, with_necks = (
+        fmean(gradient_error(name, Hardware.choose("bf16"), seed) for seed in range(3))
+        for name in (f"baselines/{detector}_R_50_1x.py", f"MSBA/{detector}_bft_R_50_1x.py")
+    )
+    assert with_necks < 1.5 * plain < 0.25
 
 
 @pytest.mark.parametrize(

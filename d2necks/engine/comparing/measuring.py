@@ -45,7 +45,7 @@ def results_of(
     """With a line that says how the latency was measured."""
     keep_freed_memory()
     hardware, val = Hardware.choose(base.train.precision), base.dataset.val
-    chosen = np.random.default_rng(0).permutation(len(val))[:TIMED_IMAGES]
+    chosen = np.random.default_rng(0).permutation(len(val))[:TIMED_IMAGES].tolist()
     inputs = [base.data.inference_mapper(read_labelled(val[i])) | {"paste_masks": False} for i in chosen]
     detectors = {neck: _detector(own[0], hardware) for neck, own in runs.items()}
     with torch.no_grad(), hardware.autocast():
