@@ -1,11 +1,13 @@
 """Trains ATSS with FPN here and in MMDetection, with the same settings, and compares their val AP.
 
-Each side uses its own loader, first weights, training loop and evaluator. Finished runs are kept.
+Each side uses its own first weights, training loop and evaluator. Ours trains with its own loader, and again
+on MMDetection's batches, which take 1.6 GB for each seed. Finished runs are kept.
 """
 
 import argparse
 import json
 import subprocess
+import sys
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -17,7 +19,7 @@ from safetensors.torch import load_file
 from d2necks.engine.weights import locate
 from d2necks.evaluation.intervals import paired_difference
 
-BACKBONE = "timm/resnet18.a1_in1k"
+CONFIG, BACKBONE = "quick/fpn_atss_R_18.py", "timm/resnet18.a1_in1k"
 SETTINGS = {
     **{"channels": 64, "convs": 2, "anchor_scale": 4},
     **{"long": 448, "shorts": (208, 401, 32), "window": 224, "batch_size": 8, "epochs": 24},
@@ -59,7 +61,14 @@ def overrides(given: dict[str, Any]) -> list[str]:
 
 
 def ours(given: dict[str, Any], run: Path) -> dict[str, float]:
-    return train("quick/fpn_atss_R_18.py", run, [*overrides(given), "--resume"])
+    return train(CONFIG, run, [*overrides(given), "--resume"])
+
+
+def ours_on(batches: Path, given: dict[str, Any], run: Path) -> dict[str, float]:
+    arguments = [f"--config-file={CONFIG}", *overrides(given), f"train.output_dir={run}", "--resume"]
+    script = Path(__file__).with_name("parity_on_their_batches.py")
+    subprocess.run([sys.executable, script, batches, *arguments], check=True)
+    return last_metrics(run)
 
 
 def theirs(given: dict[str, Any], run: Path, python: Path) -> dict[str, float]:
@@ -86,15 +95,16 @@ def main() -> None:
         given[f"{split}_json"], given[f"{split}_images"] = (str(x.resolve()) for x in getattr(args, split))
     given["classes"] = [x["name"] for x in json.loads(args.train[0].read_bytes())["categories"]]
 
-    own, peer = [], []
+    peer, fed, own = [], [], []
     for seed in args.seeds:
-        seeded = given | {"seed": seed}
-        peer.append(theirs(seeded, args.output / f"mmdetection_{seed}", args.mmdetection)["bbox/AP"])
+        seeded, their_run = given | {"seed": seed}, args.output / f"mmdetection_{seed}"
+        peer.append(theirs(seeded, their_run, args.mmdetection)["bbox/AP"])
+        fed.append(ours_on(their_run, seeded, args.output / f"their_batches_{seed}")["bbox/AP"])
         own.append(ours(seeded, args.output / f"d2necks_{seed}")["bbox/AP"])
-    sides = {"MMDetection": peer, "d2necks": own}
+    sides = {"MMDetection": peer, "d2necks, on its batches": fed, "d2necks": own}
     rows = [[name, *(f"{x:.1f}" for x in (*scores, fmean(scores)))] for name, scores in sides.items()]
     print_table(["Box AP", *(f"Seed {seed}" for seed in args.seeds), "Mean"], rows)
-    print(paired_difference(own, peer))
+    print(paired_difference(fed, peer), paired_difference(own, peer), sep="\n")
 
 
 if __name__ == "__main__":

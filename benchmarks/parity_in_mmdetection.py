@@ -6,8 +6,17 @@ from pathlib import Path
 from typing import Any
 
 import mmdet
+import torch
 from mmengine import Config
+from mmengine.hooks import Hook
 from mmengine.runner import Runner
+
+
+class KeepBatches(Hook):
+    def before_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any) -> None:
+        truths = [sample.gt_instances for sample in data_batch["data_samples"]]
+        batch = [(x, y.bboxes.tensor, y.labels) for x, y in zip(data_batch["inputs"], truths, strict=True)]
+        torch.save(batch, Path(runner.work_dir, f"{runner.iter}.pth"))
 
 
 def set_model(model: Any, given: dict[str, Any]) -> None:
@@ -59,6 +68,7 @@ def main(given: dict[str, Any]) -> None:
     config.update(work_dir=given["output"], randomness={"seed": given["seed"]})
     config.default_hooks.checkpoint = None
     runner = Runner.from_cfg(config)
+    runner.register_hook(KeepBatches())
     runner.train()
     scores = runner.message_hub.log_scalars
     found = {f"bbox/AP{name}": scores[f"val/coco/bbox_mAP{key}"] for name, key in (("", ""), ("50", "_50"))}
