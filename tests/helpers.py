@@ -114,8 +114,6 @@ def spread_scores(model):
     for key, parameter in model.named_parameters():
         if "cls_score.weight" in key:
             parameter.data *= 30
-        elif ("cls_subnet" in key or "neck1.blocks" in key) and parameter.ndim > 1 and parameter.std() < 0.02:
-            parameter.data *= 5  # Or a stack of such layers lets next to nothing through.
     return model
 
 

@@ -93,6 +93,9 @@ def test_a_batch_with_no_objects(name):
 @every_r50_config
 def test_detections_do_not_depend_on_the_batch(name):
     model = spread_scores(awaken(small_model(name))).eval()
+    for key, parameter in model.named_parameters():
+        if ("cls_subnet" in key or "neck1.blocks" in key) and parameter.ndim > 1 and parameter.std() < 0.02:
+            parameter.data *= 5  # Or a stack of such layers lets next to nothing through, and the scores tie.
     sizes = [(96, 128), (200, 70), (90, 120), (96, 128)]
     batch = [random_input(*size, seed=seed) for seed, size in enumerate(sizes)]
     with torch.no_grad():
