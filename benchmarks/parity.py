@@ -7,7 +7,6 @@ on MMDetection's batches, which take 1.6 GB for each seed. Finished runs are kep
 import argparse
 import json
 import subprocess
-import sys
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -65,10 +64,8 @@ def ours(given: dict[str, Any], run: Path) -> dict[str, float]:
 
 
 def ours_on(batches: Path, given: dict[str, Any], run: Path) -> dict[str, float]:
-    arguments = [f"--config-file={CONFIG}", *overrides(given), f"train.output_dir={run}", "--resume"]
     script = Path(__file__).with_name("parity_on_their_batches.py")
-    subprocess.run([sys.executable, script, batches, *arguments], check=True)
-    return last_metrics(run)
+    return train(CONFIG, run, [*overrides(given), "--resume"], [str(script), str(batches)])
 
 
 def theirs(given: dict[str, Any], run: Path, python: Path) -> dict[str, float]:
