@@ -87,6 +87,10 @@ class Split:
         """The index of each object's image."""
         return np.repeat(np.arange(len(self)), self.counts)
 
+    def sample(self, count: int) -> list[LabelledImage]:
+        """Up to `count` images from all over the split, and the same ones each time."""
+        return [self[index] for index in np.random.default_rng(0).permutation(len(self))[:count].tolist()]
+
     def name_hashes(self) -> np.ndarray:
         return np.array(
             [zlib.crc32(os.fsencode(file.rpartition(os.sep)[2])) for file in self.files.tolist()], np.int64

@@ -37,8 +37,7 @@ _LAST_LAYERS = (
 
 
 def _some_inputs(split: Split, mapper: InferenceMapper, count: int) -> Iterator[dict[str, Any]]:
-    for index in np.random.default_rng(0).permutation(len(split))[:count].tolist():
-        yield mapper(read_labelled(split[index]))
+    return (mapper(read_labelled(image)) for image in split.sample(count))
 
 
 def _feeds(split: Split, mapper: InferenceMapper) -> Iterator[dict[str, np.ndarray]]:

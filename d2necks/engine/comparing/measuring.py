@@ -4,7 +4,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from d2necks.data.mapper import read_labelled
@@ -44,9 +43,8 @@ def results_of(
 ) -> tuple[dict[str, NeckResult], str]:
     """With a line that says how the latency was measured."""
     keep_freed_memory()
-    hardware, val = Hardware.choose(base.train.precision), base.dataset.val
-    chosen = np.random.default_rng(0).permutation(len(val))[:TIMED_IMAGES].tolist()
-    inputs = [base.data.inference_mapper(read_labelled(val[i])) | {"paste_masks": False} for i in chosen]
+    hardware, chosen = Hardware.choose(base.train.precision), base.dataset.val.sample(TIMED_IMAGES)
+    inputs = [base.data.inference_mapper(read_labelled(image)) | {"paste_masks": False} for image in chosen]
     detectors = {neck: _detector(own[0], hardware) for neck, own in runs.items()}
     with torch.no_grad(), hardware.autocast():
         latencies = time_in_turns(detectors, inputs, warm_up=SIGHTS if hardware.device.type == "cuda" else 1)
