@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from detectron2 import _C
 from detectron2.evaluation.fast_eval_api import COCOeval_opt
 from pycocotools import mask as rle
 from pycocotools.coco import COCO
@@ -22,6 +23,10 @@ from d2necks.evaluation.detections import Detections
 from race.turns import Row, race
 
 IMAGES, DETECTIONS = 5000, 50
+PEERS = {"pycocotools": COCOeval} | (
+    {"Detectron2": COCOeval_opt} if hasattr(_C, "COCOevalEvaluateImages") else {}
+)
+"""Detectron2's evaluator is in its compiled module, which `make env` leaves empty."""
 
 
 def _detections(image: LabelledImage, classes: int, random: np.random.Generator) -> Detections:
@@ -83,13 +88,12 @@ def evaluation(source: Path, rounds: int) -> Iterator[Row]:
         records = [{key: value for key, value in record.items() if key != unused} for record in records]
         sides = {
             "d2necks": lambda task=task: average_precision(split, found, dataset.classes, task=task)["AP"],
-            "pycocotools": partial(_peer, COCOeval, labels, records, task),
-            "Detectron2": partial(_peer, COCOeval_opt, labels, records, task),
+            **{name: partial(_peer, evaluator, labels, records, task) for name, evaluator in PEERS.items()},
         }
         scores: list[float] = []
         turns = {name: lambda side=side, kept=scores: kept.append(side()) for name, side in sides.items()}
         times = race(turns, rounds, warm_up=0)
         if np.ptp(scores) > 1e-6:
             raise RuntimeError(f"the evaluators disagree: {scores}")
-        for peer in ("pycocotools", "Detectron2"):
-            yield Row(f"Evaluation, {task}", times, "d2necks", [peer], f"AP {scores[0]:.2f} in all three")
+        for peer in PEERS:
+            yield Row(f"Evaluation, {task}", times, "d2necks", [peer], f"AP {scores[0]:.2f} on every side")
