@@ -52,11 +52,6 @@ def config_with(*overrides, name="BFT/atss_R_50_1x.py"):
     return resolve(config)
 
 
-def build_on_meta(config):
-    with torch.device("meta"):
-        return build(config["model"], "model")
-
-
 def started_from(source, config, classes, style=""):
     """The model at step 0 of a run with this `train.init_checkpoint`."""
     weights = read_weights(str(source), style)

@@ -2,14 +2,12 @@
 
 from pathlib import Path
 
-import torch
-
 from d2necks.engine.checkpoint import Checkpoint
 from d2necks.engine.config import SHIPPED, find_config, load_config, resolve
 from d2necks.engine.overrides import apply_overrides, split_overrides
 from d2necks.engine.run_folder import RunFolder
 from d2necks.engine.settings import DataSettings
-from d2necks.engine.targets import build, vet_targets
+from d2necks.engine.targets import outline, vet_targets
 from d2necks.errors import UserError
 from d2necks.evaluation.cost import Cost, measure
 
@@ -34,9 +32,7 @@ def config_cost(name: str, overrides: list[str]) -> tuple[Cost, int]:
     if has_data and not data["num_classes"]:
         classes = len(DataSettings(**data).load().classes)
     config["data"]["num_classes"] = classes
-    model_config = resolve(config)["model"]
-    with torch.device("meta"):
-        model = build(model_config, "model")
+    model = outline(resolve(config))
     try:
         return measure(model), classes
     except (RuntimeError, ValueError, KeyError, AssertionError) as error:

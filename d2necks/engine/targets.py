@@ -4,12 +4,13 @@ import inspect
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from detectron2.config import instantiate
 from detectron2.data.transforms import Augmentation
 from detectron2.utils.registry import locate
 from torch import nn, optim
 
-from d2necks.engine.config import leaves, refuse_interpolations
+from d2necks.engine.config import Config, leaves, refuse_interpolations
 from d2necks.errors import UserError, nearest
 
 OWN_PACKAGES = ("d2necks", "msba", "bft", "detectron2.modeling", "detectron2.data.transforms", "torch.optim")
@@ -43,6 +44,12 @@ def build(node: Any, key: str) -> Any:
         raise
     except (TypeError, ValueError, LookupError, AttributeError, AssertionError, RuntimeError) as error:
         raise UserError(f"cannot build the config's {key}: {type(error).__name__}: {error}") from error
+
+
+def outline(config: Config) -> nn.Module:
+    """The config's model, with shapes but no weights."""
+    with torch.device("meta"):
+        return build(config["model"], "model")
 
 
 def _check_arguments(node: Any, key: str) -> None:

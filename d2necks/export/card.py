@@ -3,10 +3,8 @@
 import re
 import shlex
 
-import torch
-
 from d2necks.engine.checkpoint import Checkpoint
-from d2necks.engine.targets import build
+from d2necks.engine.targets import outline
 from d2necks.evaluation.cost import SIZE, measure
 
 TITLE = "# A d2necks detector"
@@ -45,8 +43,7 @@ def model_card(checkpoint: Checkpoint, file_name: str) -> str:
         *model["backbone"]["necks"],
         model.get("head") or model["roi_heads"],
     ]
-    with torch.device("meta"):
-        cost = measure(build(model, "model"))
+    cost = measure(outline(checkpoint.config))
     tasks = [task for task in TASKS if f"{task}/AP" in checkpoint.scores]
     classes = [
         [str(index), _text(name), str(key), *(_figure(checkpoint, f"{task}/AP-{name}") for task in tasks)]

@@ -113,6 +113,16 @@ def test_other_data_is_another_run(data, compared, tmp_path, capsys, file):
     assert finished(capsys, other, compared) == 0
 
 
+def test_a_neck_whose_code_was_edited_is_another_run(data, tmp_path, monkeypatch, capsys):
+    source = tmp_path / "edited_neck.py"
+    source.write_text("from msba import MSBA\n\nclass Mine(MSBA):\n    pass\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    mine = ["--necks=own", "--trust=edited_neck", "own:model.backbone.necks.0._target_=edited_neck.Mine"]
+    assert main(arguments(data, tmp_path / "out", *mine)) == 0
+    source.write_text(source.read_text().replace("pass", "def merge(self, maps, image): return maps"))
+    assert finished(capsys, data, tmp_path / "out", *mine) == 1
+
+
 def test_a_run_that_was_changed_by_hand_is_kept_but_not_used(data, copy):
     (run, _), (other, _) = runs_of(copy).values()
     (run / "model_final.pth").unlink()

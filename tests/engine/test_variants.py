@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from d2necks.engine.comparing.variants import with_neck
-from d2necks.engine.targets import build
-from tests.helpers import build_on_meta, config_with
+from d2necks.engine.targets import build, outline
+from tests.helpers import config_with
 
 
 @cache
@@ -41,7 +41,7 @@ def test_the_shipped_configs_turn_into_each_other(baseline, neck, name):
 @pytest.mark.parametrize("neck", ["hrfpn", "nasfpn", "pafpn+dyhead"])
 def test_a_neck_fits_a_narrow_model_and_comes_off_again(name, neck):
     changed = with_neck(config(name), neck, {})
-    necks = build_on_meta(changed).backbone.necks
+    necks = outline(changed).backbone.necks
     assert [type(x).__name__.lower() for x in necks] == neck.split("+")
     assert with_neck(changed, "fpn", {})["model"]["backbone"] == model_of(name, "fpn")["backbone"]
 

@@ -5,12 +5,13 @@ import torch
 from torch import nn
 
 from d2necks.cli import main
+from d2necks.engine.targets import outline
 from d2necks.evaluation.cost import measure
-from tests.helpers import build_on_meta, config_with, only_error
+from tests.helpers import config_with, only_error
 
 
 def cost_of(name, *overrides):
-    return measure(build_on_meta(config_with(*overrides, name=f"{name}_R_50_1x.py")))
+    return measure(outline(config_with(*overrides, name=f"{name}_R_50_1x.py")))
 
 
 @pytest.mark.parametrize(
@@ -57,7 +58,7 @@ def test_an_operator_with_no_formula_is_named():
         def forward(self, x):
             return torch.fft.fft2(x).real
 
-    model = build_on_meta(config_with())
+    model = outline(config_with())
     model.head.cls_subnet.append(Spectrum())
     assert {"fft_c2c", "fft_r2c"} & set(measure(model).uncounted)
     assert not {"convolution", "grid_sampler_2d", "view"} & set(cost_of("BFT/atss").uncounted)

@@ -9,11 +9,10 @@ from d2necks.engine.config import differences, find_config, load_config, resolve
 from d2necks.engine.hardware import Hardware
 from d2necks.engine.schedule import build_optimizer
 from d2necks.engine.step import Stepper
-from d2necks.engine.targets import build, vet_targets
+from d2necks.engine.targets import build, outline, vet_targets
 from tests.helpers import (
     assert_same_detections,
     awaken,
-    build_on_meta,
     config_with,
     losses_of,
     on_every_level,
@@ -35,7 +34,7 @@ def test_builds_at_full_size_and_survives_yaml(name, tmp_path):
     vet_targets(config, name)
     (tmp_path / "config.yaml").write_text(yaml.safe_dump(config))
     assert resolve(load_config(tmp_path / "config.yaml")) == config
-    assert len(build_on_meta(config).backbone.output_shape()) == 5
+    assert len(outline(config).backbone.output_shape()) == 5
     build(config["data"]["augmentations"], "data.augmentations")
 
 

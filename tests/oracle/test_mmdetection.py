@@ -12,11 +12,11 @@ from pycocotools.mask import decode
 
 from d2necks.data.mapper import InferenceMapper
 from d2necks.engine.schedule import peak_lr
+from d2necks.engine.targets import outline
 from d2necks.engine.weights.from_mmdetection import from_mmdetection
 from d2necks.evaluation.cost import count_parameters
 from tests.helpers import (
     assert_same_detections,
-    build_on_meta,
     config_with,
     losses_of,
     relative_error,
@@ -173,7 +173,7 @@ def test_size_and_recipe(name, theirs):
     config = config_with(name=f"baselines/{name}.py")
     optimizer, schedule, epochs = config["optimizer"], config["schedule"], config["train"]["epochs"]
     assert theirs == {
-        "parameters": count_parameters(build_on_meta(config)),
+        "parameters": count_parameters(outline(config)),
         "optimizer": [optimizer["_target_"].rpartition(".")[2], peak_lr(config), optimizer["weight_decay"]],
         "clip_norm": schedule["clip_norm"],
         "warmup": [schedule["warmup_steps"], schedule["warmup_factor"]],

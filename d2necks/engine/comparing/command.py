@@ -58,7 +58,7 @@ def compare(
             costs[name] = cost_of(plans[name])
     numbers = [base.train.seed + index for index in range(seeds)]
     shelf = Shelf(folder / "runs", base)
-    runs = {name: [shelf.run(name, plan, seed) for seed in numbers] for name, plan in plans.items()}
+    runs = {name: shelf.runs(name, plan, numbers) for name, plan in plans.items()}
     setting = _setting(config_file, base, plans)
     rows = {**setting, "seeds": some(numbers, 10), "output": str(folder)}
     for name, text in [*rows.items(), *(("note", note) for note in base.notes)]:

@@ -13,7 +13,7 @@ from d2necks.engine.graphs import SIGHTS, replay_as_graphs
 from d2necks.engine.hardware import Hardware, keep_freed_memory
 from d2necks.engine.plan import Plan
 from d2necks.engine.predictor import build_trained
-from d2necks.engine.targets import build
+from d2necks.engine.targets import outline
 from d2necks.errors import UserError
 from d2necks.evaluation.comparison import NeckResult, scores_by_seed
 from d2necks.evaluation.cost import Cost, measure
@@ -23,8 +23,7 @@ TIMED_IMAGES = 6
 
 
 def cost_of(plan: Plan) -> Cost:
-    with torch.device("meta"):
-        model = build(plan.config["model"], "model")
+    model = outline(plan.config)
     try:
         return measure(model)
     except (RuntimeError, ValueError, KeyError, AssertionError) as error:

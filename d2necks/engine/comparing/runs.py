@@ -1,6 +1,7 @@
 """A comparison's runs, each in a folder that is named after all that its result depends on."""
 
 import hashlib
+import inspect
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -8,6 +9,7 @@ from itertools import count
 from pathlib import Path
 
 import yaml
+from torch import nn
 from tqdm import tqdm
 
 from d2necks.engine.checkpoint import FINAL, Checkpoint
@@ -15,8 +17,11 @@ from d2necks.engine.config import Config, leaves, resolve
 from d2necks.engine.plan import Plan
 from d2necks.engine.resume import INCIDENTAL, latest_readable
 from d2necks.engine.run_folder import RunFolder
+from d2necks.engine.targets import outline
 from d2necks.engine.weights import locate
 from d2necks.output import make_folder, replacing
+
+_LIBRARIES = ("torch.", "torchvision.", "timm.", "detectron2.")
 
 
 @dataclass(frozen=True)
@@ -67,6 +72,18 @@ def _files_digest(files: Iterable[str | Path]) -> str:
     return digest.hexdigest()
 
 
+def _code_digest(config: Config) -> str:
+    """Of the files that define the model's layers, so that a neck that was edited is trained again."""
+    layers = [
+        layer for module in outline(config).modules() for layer in (module, *getattr(module, "necks", ()))
+    ]
+    classes = [kind for layer in layers for kind in type(layer).__mro__]
+    own = [
+        kind for kind in classes if issubclass(kind, nn.Module) and not kind.__module__.startswith(_LIBRARIES)
+    ]
+    return _files_digest(dict.fromkeys(map(inspect.getfile, own)))
+
+
 class Shelf:
     """Finds the runs of one data set and one set of starting weights, and places new ones beside them."""
 
@@ -88,10 +105,14 @@ class Shelf:
         same_labels = (checkpoint.data_digest, checkpoint.val_digest) == self.labels
         return same_labels and _essentials(resolve(checkpoint.config)) == _essentials(plan.config)
 
-    def run(self, neck: str, plan: Plan, seed: int) -> Run:
+    def runs(self, neck: str, plan: Plan, seeds: Iterable[int]) -> list[Run]:
         """Nothing is written."""
+        inputs = [*self.inputs, _code_digest(plan.config)]
+        return [self._run(neck, plan, seed, inputs) for seed in seeds]
+
+    def _run(self, neck: str, plan: Plan, seed: int, inputs: list[object]) -> Run:
         train = plan.config["train"] | {"seed": seed}
-        essentials = json.dumps([_essentials(plan.config | {"train": train}), self.inputs], sort_keys=True)
+        essentials = json.dumps([_essentials(plan.config | {"train": train}), inputs], sort_keys=True)
         name = f"{neck}-seed{seed}-{hashlib.sha256(essentials.encode()).hexdigest()[:10]}"
         for number in count(1):
             folder = RunFolder(self.folder / (name if number == 1 else f"{name}-{number}"))
