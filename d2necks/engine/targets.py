@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from detectron2.config import instantiate
@@ -12,6 +12,9 @@ from torch import nn, optim
 
 from d2necks.engine.config import Config, leaves, refuse_interpolations
 from d2necks.errors import UserError, nearest
+
+if TYPE_CHECKING:
+    from d2necks.modeling import Detector
 
 OWN_PACKAGES = ("d2necks", "msba", "bft", "detectron2.modeling", "detectron2.data.transforms", "torch.optim")
 _KINDS: dict[object, tuple[type, ...]] = {int: (int,), float: (float, int), bool: (bool,)}
@@ -46,7 +49,7 @@ def build(node: Any, key: str) -> Any:
         raise UserError(f"cannot build the config's {key}: {type(error).__name__}: {error}") from error
 
 
-def outline(config: Config) -> nn.Module:
+def outline(config: Config) -> "Detector":
     """The config's model, with shapes but no weights."""
     with torch.device("meta"):
         return build(config["model"], "model")
