@@ -44,6 +44,7 @@ def overrides(given: dict[str, Any]) -> list[str]:
         ],
         "data.min_visible": 0.0,
         "data.class_balance": 0.0,
+        "data.batch_by_shape": True,
         "data.test_size": [given["long"]] * 2,
         "model.backbone.necks.0.out_channels": given["channels"],
         **{f"model.head.{key}": given[key] for key in ("convs", "anchor_scale")},
@@ -55,6 +56,7 @@ def overrides(given: dict[str, Any]) -> list[str]:
         **{f"train.{key}": given[key] for key in ("batch_size", "epochs", "seed")},
         "train.init_checkpoint": BACKBONE,
         "train.eval_period": 0,
+        "train.precision": "fp32",
     }
     return [f"{key}={value}" for key, value in keys.items()]
 
