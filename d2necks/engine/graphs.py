@@ -16,6 +16,7 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 from d2necks.engine.targets import is_own
 from d2necks.layers import full_precision
 from d2necks.modeling import Detector
+from d2necks.modeling.adapter import all_modules
 
 SIGHTS = 8
 """A shape is recorded when it comes for this time. That costs about as much as ten calls save."""
@@ -30,7 +31,7 @@ def can_replay(part: nn.Module) -> bool:
 
     Ranks record at different steps, so a part must not wait for the others, as SyncBN does.
     """
-    modules = [*part.modules(), *getattr(part, "necks", ())]
+    modules = all_modules(part)
     names = {f"{type(module).__module__}.{type(module).__name__}" for module in modules}
     known = all(is_own(name) or name.startswith(_LAYERS) for name in names)
     return known and not any(isinstance(module, nn.SyncBatchNorm) for module in modules)

@@ -10,6 +10,11 @@ from d2necks.errors import UserError
 from d2necks.layers import Neck, build_norm
 
 
+def all_modules(part: nn.Module) -> list[nn.Module]:
+    """`part.modules()`, with each backbone's first neck, which is not registered as one."""
+    return [own for module in part.modules() for own in (module, *getattr(module, "necks", ()))]
+
+
 class NeckBackbone(Backbone):
     """Runs `bottom_up`, then each neck on the output of the one before.
 

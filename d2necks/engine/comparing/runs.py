@@ -19,6 +19,7 @@ from d2necks.engine.resume import INCIDENTAL, latest_readable
 from d2necks.engine.run_folder import RunFolder
 from d2necks.engine.targets import outline
 from d2necks.engine.weights import locate
+from d2necks.modeling.adapter import all_modules
 from d2necks.output import make_folder, replacing
 
 _LIBRARIES = ("torch.", "torchvision.", "timm.", "detectron2.")
@@ -74,10 +75,7 @@ def _files_digest(files: Iterable[str | Path]) -> str:
 
 def _code_digest(config: Config) -> str:
     """Of the files that define the model's layers, so that a neck that was edited is trained again."""
-    layers = [
-        layer for module in outline(config).modules() for layer in (module, *getattr(module, "necks", ()))
-    ]
-    classes = [kind for layer in layers for kind in type(layer).__mro__]
+    classes = [kind for layer in all_modules(outline(config)) for kind in type(layer).__mro__]
     own = [
         kind for kind in classes if issubclass(kind, nn.Module) and not kind.__module__.startswith(_LIBRARIES)
     ]
