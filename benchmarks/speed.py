@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from race import models
-from race.evaluation import evaluation
 from race.inputs import DETECTORS, Inputs
 from race.necks import necks
 from race.turns import Row
@@ -24,6 +23,8 @@ def rows(part: str, inputs: Inputs, detectors: list[str], rounds: int) -> Iterat
     elif part == "necks":
         yield from necks(rounds)
     elif part == "evaluation":
+        from race.evaluation import evaluation  # It imports `detectron2._C`, which a bare checkout lacks.
+
         yield from evaluation(inputs.source, min(rounds, 3))
     elif part == "command":
         yield from models.command(inputs, detectors[-1], min(rounds, 3))
