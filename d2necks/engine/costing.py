@@ -3,15 +3,21 @@
 from pathlib import Path
 
 from d2necks.engine.checkpoint import Checkpoint
-from d2necks.engine.config import SHIPPED, find_config, load_config, resolve
+from d2necks.engine.config import SHIPPED, Config, find_config, load_config, resolve
 from d2necks.engine.overrides import apply_overrides, split_overrides
 from d2necks.engine.run_folder import RunFolder
 from d2necks.engine.settings import DataSettings
-from d2necks.engine.targets import outline, vet_targets
-from d2necks.errors import UserError
+from d2necks.engine.targets import first_run, outline, vet_targets
 from d2necks.evaluation.cost import Cost, measure
 
 COCO_CLASSES = 80
+
+
+def cost_of(config: Config) -> Cost:
+    """Of a resolved config's model."""
+    model = outline(config)
+    with first_run():
+        return measure(model)
 
 
 def config_cost(name: str, overrides: list[str]) -> tuple[Cost, int]:
@@ -32,8 +38,4 @@ def config_cost(name: str, overrides: list[str]) -> tuple[Cost, int]:
     if has_data and not data["num_classes"]:
         classes = len(DataSettings(**data).load().classes)
     config["data"]["num_classes"] = classes
-    model = outline(resolve(config))
-    try:
-        return measure(model), classes
-    except (RuntimeError, ValueError, KeyError, AssertionError) as error:
-        raise UserError(f"the config's model cannot run: {type(error).__name__}: {error}") from error
+    return cost_of(resolve(config)), classes

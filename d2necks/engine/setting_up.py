@@ -19,7 +19,7 @@ from d2necks.engine.noise import silence_known_noise
 from d2necks.engine.plan import Plan
 from d2necks.engine.schedule import build_optimizer
 from d2necks.engine.step import Stepper
-from d2necks.engine.targets import build
+from d2necks.engine.targets import build, first_run
 from d2necks.engine.weights import initialise, load_exactly, read_weights
 from d2necks.errors import UserError
 from d2necks.modeling import Detector
@@ -94,14 +94,6 @@ def set_up(plan: Plan, training: bool) -> tuple[Rank, Checkpoint | None]:
     else:
         start = read_weights(plan.train.init_checkpoint, plan.train.init_style)
         weights = initialise(model, start, plan.dataset.classes, to_evaluate=not training)
-    _try_out(model)
+    with first_run(), inference_context(model), torch.no_grad():
+        model([{"image": torch.zeros(3, 64, 64)}])
     return Rank(plan, hardware, hardware.place(model), weights), checkpoint
-
-
-def _try_out(model: Detector) -> None:
-    """Parts that were each built without complaint may still not fit together."""
-    try:
-        with inference_context(model), torch.no_grad():
-            model([{"image": torch.zeros(3, 64, 64)}])
-    except (RuntimeError, ValueError, KeyError, AssertionError, TypeError) as error:
-        raise UserError(f"the config's model cannot run: {type(error).__name__}: {error}") from error

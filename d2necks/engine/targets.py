@@ -1,7 +1,8 @@
 """The `_target_`s of a config: finding them, checking their arguments, and vetting a stranger's."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -53,6 +54,15 @@ def outline(config: Config) -> "Detector":
     """The config's model, with shapes but no weights."""
     with torch.device("meta"):
         return build(config["model"], "model")
+
+
+@contextmanager
+def first_run() -> Iterator[None]:
+    """Parts that were each built without complaint may still not fit together."""
+    try:
+        yield
+    except (RuntimeError, ValueError, KeyError, AssertionError, TypeError) as error:
+        raise UserError(f"the config's model cannot run: {type(error).__name__}: {error}") from error
 
 
 def _check_arguments(node: Any, key: str) -> None:

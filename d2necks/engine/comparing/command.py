@@ -10,12 +10,13 @@ from pathlib import Path
 import torch
 
 from d2necks.engine.comparing import training
-from d2necks.engine.comparing.measuring import cost_of, results_of
+from d2necks.engine.comparing.measuring import results_of
 from d2necks.engine.comparing.progress import Progress, say
 from d2necks.engine.comparing.runs import Run, Shelf
 from d2necks.engine.comparing.trial import try_out
 from d2necks.engine.comparing.variants import neck_names, plan_with_neck, split_by_neck
 from d2necks.engine.config import config_name, differences, find_config
+from d2necks.engine.costing import cost_of
 from d2necks.engine.launch import Cluster
 from d2necks.engine.noise import silence_known_noise
 from d2necks.engine.overrides import split_overrides
@@ -55,7 +56,7 @@ def compare(
     for name in names:
         with _naming(name):
             plans[name] = plan_with_neck(base, name, own[name], asked)
-            costs[name] = cost_of(plans[name])
+            costs[name] = cost_of(plans[name].config)
     numbers = [base.train.seed + index for index in range(seeds)]
     shelf = Shelf(folder / "runs", base)
     runs = {name: shelf.runs(name, plan, numbers) for name, plan in plans.items()}

@@ -1,4 +1,4 @@
-"""From finished runs to their scores, cost and latency."""
+"""From finished runs to their scores and latency."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -13,21 +13,11 @@ from d2necks.engine.graphs import SIGHTS, replay_as_graphs
 from d2necks.engine.hardware import Hardware, keep_freed_memory
 from d2necks.engine.plan import Plan
 from d2necks.engine.predictor import build_trained
-from d2necks.engine.targets import outline
-from d2necks.errors import UserError
 from d2necks.evaluation.comparison import NeckResult, scores_by_seed
-from d2necks.evaluation.cost import Cost, measure
+from d2necks.evaluation.cost import Cost
 from d2necks.evaluation.latency import time_in_turns
 
 TIMED_IMAGES = 6
-
-
-def cost_of(plan: Plan) -> Cost:
-    model = outline(plan.config)
-    try:
-        return measure(model)
-    except (RuntimeError, ValueError, KeyError, AssertionError) as error:
-        raise UserError(f"its operations cannot be counted: {type(error).__name__}: {error}") from error
 
 
 def _detector(run: Run, hardware: Hardware) -> Callable[[dict[str, Any]], object]:
