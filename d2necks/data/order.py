@@ -30,7 +30,8 @@ class Order:
     """A draw is an image's index, and the seed of its augmentation.
 
     With `by_shape`, wide and tall images are batched apart. That saves padding, but shape often goes with
-    content, so a batch is then a less fair sample of the data.
+    content, so a batch is then a less fair sample of the data. Each batch takes its turn when the shuffle has
+    filled it, as in MMDetection and Detectron2, so a few batches in a row are still a fair sample.
     """
 
     split: Split
@@ -49,11 +50,10 @@ class Order:
             points = (np.arange(len(split)) + generator.random()) * ends[-1] / len(split)
             order = generator.permutation(order[np.searchsorted(ends[:-1], points)])
         order = np.resize(order, steps * self.batch_size)
-        if self.by_shape:
-            order = order[np.argsort(split.sizes[order, 0] > split.sizes[order, 1], kind="stable")]
-        draws = np.stack([order, generator.integers(2**32, size=len(order))], 1)
-        batches = draws.reshape(steps, self.batch_size, 2)
-        return generator.permutation(batches) if self.by_shape else batches
+        apart = self.by_shape & (split.sizes[order, 0] > split.sizes[order, 1])
+        places = np.argsort(apart, kind="stable").reshape(steps, self.batch_size)
+        batches = np.stack([order[places], generator.integers(2**32, size=places.shape)], 2)
+        return batches[places.max(1).argsort()]
 
     def batches(self, steps: range) -> Iterator[np.ndarray]:
         """Each step's draws, on all ranks."""
