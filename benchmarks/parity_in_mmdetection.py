@@ -66,7 +66,7 @@ def main(given: dict[str, Any]) -> None:
     set_data(config, given)
     set_schedule(config, given)
     config.update(work_dir=given["output"], randomness={"seed": given["seed"]})
-    config.default_hooks.checkpoint = None
+    config.default_hooks.checkpoint.update(interval=given["epochs"], save_optimizer=False)
     runner = Runner.from_cfg(config)
     runner.register_hook(KeepBatches())
     runner.train()
