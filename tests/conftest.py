@@ -24,6 +24,8 @@ def pytest_configure(config):
     if "PYTEST_XDIST_WORKER" in os.environ:  # The workers already fill the cores.
         os.environ["OMP_NUM_THREADS"] = "1"
         torch.set_num_threads(1)
+    if timeout := os.environ.get("HF_HUB_ETAG_TIMEOUT"):  # httpcore2 2.19 overflows at 2^31 ms.
+        os.environ["HF_HUB_ETAG_TIMEOUT"] = str(min(int(timeout), 10**6))
 
 
 @pytest.fixture(autouse=True)
