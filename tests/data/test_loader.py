@@ -145,26 +145,22 @@ def test_balancing_draws_each_image_as_often_as_its_classes_are_rare(labels, wan
     np.testing.assert_allclose(counts.mean(0), wanted, atol=0.08)
 
 
+def empty_images(sizes):
+    return Split.of([LabelledImage(f"{i}.jpg", i, *x, np.empty(0, OBJECT)) for i, x in enumerate(sizes)])
+
+
 @pytest.mark.parametrize(
     ("by_shape", "mixed"), [(True, 0), (False, 1 - 2 * math.comb(20, 4) / math.comb(40, 4))]
 )
 def test_wide_and_tall_images_share_a_batch_by_chance_unless_they_are_kept_apart(by_shape, mixed):
-    sizes = [(50, 80), (80, 50)] * 20
-    split = Split.of(
-        [LabelledImage(f"{i}.jpg", i, *size, np.empty(0, OBJECT)) for i, size in enumerate(sizes)]
-    )
+    split = empty_images([(50, 80), (80, 50)] * 20)
     tall = np.stack(list(Order(split, 4, 0, by_shape=by_shape).batches(range(2000))))[..., 0] % 2
     assert tall.mean() == 0.5
     assert (tall.min(1) < tall.max(1)).mean() == pytest.approx(mixed, rel=0.03)
 
 
-def few_wide_images(wide, tall):
-    sizes = [(50, 80)] * wide + [(80, 50)] * tall
-    return Split.of([LabelledImage(f"{i}.jpg", i, *x, np.empty(0, OBJECT)) for i, x in enumerate(sizes)])
-
-
 def test_batches_of_one_shape_come_in_the_order_in_which_detectron2_fills_them():
-    split = few_wide_images(12, 36)
+    split = empty_images([(50, 80)] * 12 + [(80, 50)] * 36)
     for epoch in range(5):
         shuffled = Order(split, 4, 0, by_shape=False).epoch(epoch)[..., 0].ravel()
         stream = [{"index": i, "height": split[i].height, "width": split[i].width} for i in shuffled]
@@ -173,7 +169,7 @@ def test_batches_of_one_shape_come_in_the_order_in_which_detectron2_fills_them()
 
 
 def test_an_epoch_is_never_a_batch_ahead_of_its_shuffle_in_either_shape():
-    split = few_wide_images(111, 337)
+    split = empty_images([(50, 80)] * 111 + [(80, 50)] * 337)
     for epoch in range(20):
         apart, mixed = (Order(split, 8, 0, by_shape=x).epoch(epoch)[..., 0] < 111 for x in (True, False))
         assert abs((apart.sum(1) - mixed.sum(1)).cumsum()).max() <= 8
